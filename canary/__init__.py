@@ -1,0 +1,1 @@
+"""nccl-canary: finds the slow NIC in a GPU fleet, and gates capacity on proof."""

@@ -1,0 +1,1 @@
+"""Verdicts, baselines, pairing, findings, drift and gates: pure functions on plain values."""

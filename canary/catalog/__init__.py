@@ -1,0 +1,1 @@
+"""What each GPU model and fabric should reach, from published figures."""

@@ -1,0 +1,61 @@
+"""Gives every command the shared options and a Session."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from canary.cli.session import Session
+from canary.errors import Exit
+
+_Command = TypeVar("_Command", bound=Callable[..., Exit | None])
+
+Db = Annotated[
+    str | None,
+    typer.Option("--db", metavar="URL", help="The store, as a SQLAlchemy URL. Or set CANARY_DB."),
+]
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The configuration. Or set CANARY_CONFIG."),
+]
+KubeContext = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_Command], _Command]:
+    """Register a function whose first parameter is the Session, and which returns the exit code.
+
+    The shared options are accepted after the command's name as well as before it.
+    """
+    shared: dict[str, Any] = {"db": Db, "config_path": ConfigPath, "kube_context": KubeContext}
+    if reports:
+        shared["as_json"] = AsJson
+
+    def register(function: _Command) -> _Command:
+        def invoke(typer_context: typer.Context, **arguments: Any) -> None:
+            session: Session = typer_context.obj
+            session.choose(**{option: arguments.pop(option) for option in shared})
+            raise typer.Exit(function(session, **arguments) or Exit.PASS)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = list(inspect.signature(function).parameters.values())[1:]
+        parameters = [
+            inspect.Parameter("typer_context", keyword, annotation=typer.Context),
+            *(parameter.replace(kind=keyword) for parameter in own),
+            *(
+                inspect.Parameter(
+                    option, keyword, annotation=kind, default=False if kind is AsJson else None
+                )
+                for option, kind in shared.items()
+            ),
+        ]
+        invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(name, help=inspect.getdoc(function))(invoke)
+        return function
+
+    return register

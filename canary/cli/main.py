@@ -1,0 +1,112 @@
+"""The `canary` command: its list of commands, and the one place where errors become exit codes."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from canary.cli import (
+    baseline,
+    db,
+    demo,
+    drift,
+    gate,
+    ingest,
+    install,
+    run,
+    runs,
+    serve,
+    silicon,
+)
+from canary.cli.command import ConfigPath, Db, KubeContext
+from canary.cli.session import Session
+from canary.errors import CanaryError, Exit
+from canary.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (demo, install, run, ingest, runs, baseline, gate, drift, silicon, serve, db):
+    app.add_typer(module.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nccl-canary {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shared_options(
+    context: typer.Context,
+    db: Db = None,
+    config_path: ConfigPath = None,
+    kube_context: KubeContext = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Find the slow NIC in a GPU fleet, and gate capacity on proof.
+
+    Exit codes: 0 pass or open, 1 fail or closed, 2 bad usage or input, 3 unknown.
+    """
+    context.obj.choose(db=db, config_path=config_path, kube_context=kube_context)
+
+
+def execute(arguments: Sequence[str], session: Session | None = None) -> int:
+    session = session or Session()
+    root = typer.main.get_command(app)
+    try:
+        # Typer's own main loop would exit 1, which means "fail", on Ctrl-C or a closed pipe.
+        try:
+            with root.make_context("canary", list(arguments), obj=session) as context:
+                root.invoke(context)
+        finally:
+            sys.stdout.flush()
+    except typer.Exit as done:
+        return int(done.exit_code)
+    except CanaryError as error:
+        return _complain(session, error, error.exit_code)
+    except KeyboardInterrupt:
+        return _complain(session, CanaryError("Interrupted"), Exit.UNKNOWN)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.UNKNOWN
+    except OSError as error:
+        problem = CanaryError(str(error), "Check the path, its permissions and the free space.")
+        return _complain(session, problem, Exit.UNKNOWN)
+    except Exception as error:
+        if hasattr(error, "show"):  # A usage error; Typer does not export their common base.
+            error.show()
+            return Exit.USAGE
+        if os.environ.get("CANARY_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        bug = CanaryError(
+            f"Internal error ({type(error).__name__}: {error})",
+            "This is a bug; CANARY_DEBUG=1 prints the traceback for a report.",
+        )
+        return _complain(session, bug, Exit.UNKNOWN)
+    finally:
+        session.close()
+    return Exit.PASS
+
+
+def _complain(session: Session, error: CanaryError, code: Exit) -> Exit:
+    session.progress(f"error: {error}")
+    if session.as_json and not session.reported:
+        print(json.dumps({"error": {"cause": error.cause, "remedy": error.remedy}}))
+    return code
+
+
+def main() -> NoReturn:
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,82 @@
+"""What one command works with. Each part is opened on first use, and not before."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from canary.cli.output import json_default, printable
+from canary.clock import Clock, SystemClock
+from canary.errors import ConfigError
+
+if TYPE_CHECKING:
+    from canary.cluster.api import Api
+    from canary.config.site import Config
+    from canary.store.database import Store
+    from canary.workflows.site import Site
+
+
+class Session:
+    def __init__(self) -> None:
+        self.db = os.environ.get("CANARY_DB") or None
+        self.config_path = Path(path) if (path := os.environ.get("CANARY_CONFIG")) else None
+        self.kube_context: str | None = None
+        self.as_json = False
+        self.reported = False
+        self.clock: Clock = SystemClock()
+
+    def choose(self, **options: object) -> None:
+        for name, value in options.items():
+            if value:
+                setattr(self, name, value)
+
+    @cached_property
+    def config(self) -> "Config":
+        from canary.config.site import load_config
+
+        return load_config(self.config_path)
+
+    @cached_property
+    def store(self) -> "Store":
+        from canary.store.database import open_store
+
+        return open_store(self.db)
+
+    @cached_property
+    def site(self) -> "Site":
+        from canary.catalog.catalog import load_catalog
+        from canary.workflows.site import Site
+
+        return Site(self.config, load_catalog(self.config.catalog), self.store, self.clock)
+
+    @cached_property
+    def api(self) -> "Api":
+        from canary.cluster.api import connect
+
+        return connect(self.kube_context)
+
+    def require_pools(self) -> None:
+        if not self.config.pools:
+            raise ConfigError(
+                f"{self.config_path} has no pools" if self.config_path else "No configuration",
+                "Draft one with `canary init > canary.yaml`, and name it with --config or "
+                "CANARY_CONFIG.",
+            )
+
+    def report(self, payload: Mapping[str, Any], show: Callable[[], None]) -> None:
+        """Print the command's answer: `payload` under --json, and otherwise what `show` prints."""
+        self.reported = True
+        if self.as_json:
+            print(json.dumps(payload, default=json_default, allow_nan=False))
+        else:
+            show()
+
+    def progress(self, message: str) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if "store" in self.__dict__:
+            self.store.close()

@@ -1,0 +1,7 @@
+"""When a change over time counts as drift."""
+
+from canary.config.base import Settings
+
+
+class DriftSettings(Settings):
+    pass

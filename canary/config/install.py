@@ -1,0 +1,7 @@
+"""What the printed install holds."""
+
+from canary.config.base import Settings
+
+
+class Install(Settings):
+    pass

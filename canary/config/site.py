@@ -1,0 +1,82 @@
+"""The configuration file as a whole."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from canary.config.base import DnsLabel, Image, Settings
+from canary.config.baselines import BaselineSettings, Retention
+from canary.config.drift import DriftSettings
+from canary.config.gating import Breaker, FindingSettings, Gates
+from canary.config.install import Install
+from canary.config.launching import Timeouts
+from canary.config.pools import Pool
+from canary.config.prometheus import Prometheus
+from canary.config.scheduling import Flaps, Join, Limits, Nightly
+from canary.config.silicon import Capacity, Silicon
+from canary.config.skus import CatalogSettings
+from canary.errors import ConfigError
+
+
+class Labels(Settings):
+    cell: str | None = None
+    leaf: str | None = None
+    driver: str = "nvidia.com/cuda.driver-version.full"
+
+
+class Config(Settings):
+    namespace: DnsLabel = "gpu-observability"
+    image: Image | None = None
+    scheduler_image: Image | None = None
+    runtime_class: str | None = "nvidia"
+    labels: Labels = Field(default_factory=Labels)
+    pools: tuple[Pool, ...] = ()
+    enforce: bool = False
+
+    catalog: CatalogSettings = Field(default_factory=CatalogSettings)
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    baselines: BaselineSettings = Field(default_factory=BaselineSettings)
+    retention: Retention = Field(default_factory=Retention)
+    findings: FindingSettings = Field(default_factory=FindingSettings)
+    gates: Gates = Field(default_factory=Gates)
+    breaker: Breaker = Field(default_factory=Breaker)
+    nightly: Nightly = Field(default_factory=Nightly)
+    join: Join = Field(default_factory=Join)
+    flaps: Flaps = Field(default_factory=Flaps)
+    limits: Limits = Field(default_factory=Limits)
+    prometheus: Prometheus | None = None
+    drift: DriftSettings = Field(default_factory=DriftSettings)
+    silicon: Silicon = Field(default_factory=Silicon)
+    capacity: Capacity = Field(default_factory=Capacity)
+    install: Install = Field(default_factory=Install)
+
+    def pool(self, name: str) -> Pool:
+        for pool in self.pools:
+            if pool.name == name:
+                return pool
+        raise ConfigError(f"No pool is named {name!r}", "Add it under `pools`.")
+
+    def image_of(self, pool: Pool) -> str:
+        image = pool.image or self.image
+        if image is None:
+            raise ConfigError(
+                f"The pool {pool.name} has no image", "Set `image` to an nccl-tests image's digest."
+            )
+        return image
+
+    @model_validator(mode="after")
+    def _pools_have_distinct_names(self) -> Self:
+        names = [pool.name for pool in self.pools]
+        if len(set(names)) < len(names):
+            raise ValueError("two of the pools have the same name; give each its own")
+        return self
+
+
+def load_config(path: Path | None) -> Config:
+    """The defaults where no file is named: commands that need no cluster work without one."""
+    if path is None:
+        return Config()
+    from canary.config.reading import read_settings
+
+    return read_settings(path, Config)

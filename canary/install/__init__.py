@@ -1,0 +1,1 @@
+"""Drafting a configuration, printing the install, and checking it."""

@@ -1,0 +1,1 @@
+"""The plain values that every layer passes around."""

@@ -1,0 +1,107 @@
+"""Work: a request for evidence, the Job that gets it, and what came back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from canary.model.runs import Probe, Target, Verdict
+
+
+class Trigger(StrEnum):
+    RETURN_TO_SERVICE = "return_to_service"
+    JOIN = "join"
+    FLAP = "flap"
+    CHANGE = "change"  # a reboot or a new driver
+    MANUAL = "manual"
+    NIGHTLY = "nightly"
+
+    @property
+    def priority(self) -> int:
+        """Lower goes first."""
+        return {Trigger.RETURN_TO_SERVICE: 0, Trigger.MANUAL: 2, Trigger.NIGHTLY: 3}.get(self, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Asks for a conclusion about one node, from runs that begin after `created_at`."""
+
+    node: str
+    trigger: Trigger
+    targets: tuple[Target, ...]
+    created_at: datetime
+    deadline: datetime  # then it ends as unknown, unless it has failed already
+    batch: str  # requests made together: one command, one night, one join
+    patient: bool = True  # waits for a busy node or partner, rather than ending at once
+    partners: tuple[str, ...] = ()  # if given, first runs use only these nodes as partners
+    id: int = 0
+    verdict: Verdict | None = None  # None while open
+    reasons: tuple[str, ...] = ()
+    finished_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """Nodes that the planner puts together for one Job."""
+
+    probe: Probe
+    nodes: tuple[str, ...]
+    rails: tuple[str, ...] = ()
+    retest: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One invocation of all_reduce_perf, which gives one table, and the path it must prove."""
+
+    name: str  # the rail's name, or else the probe's
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    processes_per_node: int
+    gpus_per_node: int
+    timeout_s: int
+    rail: str = ""
+    algorithm: str = "auto"
+    network: str = ""  # how the name in "Using network ..." must begin; empty inside one node
+    hcas: tuple[str, ...] = ()  # what every host must find; empty where NCCL does not list them
+    gpu_direct: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeJob:
+    name: str  # a DNS label, unique for ever, so that starting it twice makes one Job
+    probe: Probe
+    pool: str
+    cell: str
+    nodes: tuple[str, ...]
+    measurements: tuple[Measurement, ...]
+    concurrent: bool  # the measurements run at once rather than in turn
+    created_at: datetime
+
+    @property
+    def measuring_limit_s(self) -> int:
+        limits = [measurement.timeout_s for measurement in self.measurements]
+        return max(limits) if self.concurrent else sum(limits)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What one measurement left."""
+
+    log: str = ""
+    problem: str | None = None  # a reason code that the log cannot tell: a hang, a preemption
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A Job that has ended, in whatever way."""
+
+    outputs: Mapping[str, Output]  # by measurement name; one for each
+    manifest: str = ""  # what was launched, without any secret
+    held_s: float = 0.0  # how long it held its GPUs
+    facts: Mapping[str, str] = field(default_factory=dict)  # such as the memlock limit
+
+    @classmethod
+    def without_result(cls, job: ProbeJob, problem: str, detail: str = "") -> "Outcome":
+        return cls({m.name: Output("", problem, detail) for m in job.measurements})

@@ -1,0 +1,124 @@
+"""A run: one table with its context and verdict."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from canary.model.nodes import NodeState
+from canary.model.table import Row
+
+ALL_REDUCE = "all_reduce"
+UNKNOWN = "unknown"  # an SKU, collective or fabric that nothing tells
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Fail outranks unknown, and no verdict at all proves nothing."""
+    seen = set(verdicts)
+    if Verdict.FAIL in seen:
+        return Verdict.FAIL
+    return Verdict.PASS if seen == {Verdict.PASS} else Verdict.UNKNOWN
+
+
+class Probe(StrEnum):
+    NVLINK = "nvlink"
+    RAIL = "rail"
+    FABRIC = "fabric"
+
+
+class Source(StrEnum):
+    KUBERNETES = "kubernetes"
+    LOCAL = "local"
+    INGEST = "ingest"
+    SIMULATED = "simulated"
+
+
+class Topology(NamedTuple):
+    nodes: int | None
+    gpus_per_node: int | None
+    fabric: str
+
+    def __str__(self) -> str:
+        return f"{self.nodes or '?'}x{self.gpus_per_node or '?'}-{self.fabric}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Topology":
+        shape, _, fabric = text.partition("-")
+        nodes, gpus = (int(part) if part.isdecimal() else None for part in shape.split("x"))
+        return cls(nodes, gpus, fabric)
+
+
+class SeriesKey(NamedTuple):
+    """Runs are comparable, and share a baseline, only when all of this is equal."""
+
+    sku: str
+    topology: str
+    collective: str
+    dtype: str
+    algorithm: str  # "auto" unless one was forced
+    sizes: str  # the judged sizes, as "1G,2G"; empty if the run has none
+
+
+class Target(NamedTuple):
+    """One thing that needs evidence: a node's NVLink, one of its ports, or its place in a group."""
+
+    node: str
+    probe: Probe
+    rail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()  # codes, the decisive one first
+    busbw: float | None = None  # the mean over the judged sizes and both halves
+    floor: float | None = None
+    baseline: float | None = None
+    baseline_id: int | None = None
+    baseline_limit: float | None = None  # the baseline less its tolerance
+    proven: bool = False  # NCCL's INFO lines show that the data took the intended path
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What the analysis needs of a run. Light enough to load by the hundred thousand."""
+
+    id: int  # 0 until stored
+    at: datetime  # when the measurement began
+    source: Source
+    probe: Probe
+    rail: str  # empty unless one named rail was measured
+    cell: str  # empty if not known
+    states: tuple[NodeState, ...]  # empty if the log does not name its nodes
+    key: SeriesKey
+    judgement: Judgement
+    nccl_version: str = ""
+    image: str = ""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(state.name for state in self.states)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
+
+@dataclass(frozen=True, slots=True)
+class RunDetail:
+    """A run with everything else that is kept of it."""
+
+    run: Run
+    rows: tuple[Row, ...] = ()
+    notes: tuple[str, ...] = ()  # sentences: the failure line, a cliff, what a pod's status said
+    command: Mapping[str, Any] = field(default_factory=dict)  # the Measurement, if we launched it
+    log_id: int | None = None
+    log_position: int = 0  # which run of the log this is
+    job_id: int | None = None

@@ -1,0 +1,1 @@
+"""Logs in, tables out; and the command and environment of each probe."""

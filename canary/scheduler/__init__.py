@@ -1,0 +1,1 @@
+"""Triggers, the queue's dispatch, and acting on nodes."""

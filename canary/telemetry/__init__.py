@@ -1,0 +1,1 @@
+"""Readings from Prometheus, node-exporter and DCGM."""
