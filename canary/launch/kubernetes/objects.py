@@ -1,0 +1,280 @@
+"""The Kubernetes objects of one probe, as plain dictionaries.
+
+A probe is an Indexed Job with one pod on each of its nodes. Several pods also need a headless
+Service to find each other, and a Secret with the run's ssh key. `pod.sh` is what they run.
+"""
+
+import copy
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from canary.config.pools import Pool
+from canary.config.site import Config
+from canary.model.jobs import ProbeJob
+from canary.model.nodes import FAULT_TAINT, PREFIX
+from canary.nccl.secrets import scrub
+
+Object = dict[str, Any]
+
+ACCOUNT = "nccl-canary"
+PRIORITY_CLASS = "nccl-canary"
+CONTAINER = "probe"
+PROBE_LABELS = {"role": "nccl-canary", "trust-domain": "obs-prod"}
+JOB_LABEL = PREFIX + "job"
+STORE_LABEL = PREFIX + "store"
+PROBE_LABEL = PREFIX + "probe"
+POOL_LABEL = PREFIX + "pool"
+CELL_ANNOTATION = PREFIX + "cell"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+_USER = 65532
+_HOME = "/tmp/canary"
+_KEYS = "/etc/nccl-canary"
+_KEPT_AFTER_END_S = 3600  # lets a scheduler that was down still read the log
+_RENDEZVOUS_S = 60  # cluster DNS may deny a new pod's name from its cache for 30 s
+_WIND_UP_S = 15  # for each measurement: ending its processes, and asking after the peers
+
+
+def probe_objects(config: Config, job: ProbeJob, store_id: str) -> list[Object]:
+    """The Job, then what it should own. Every call makes a new key."""
+    pool = config.pool(job.pool)
+    labels = {
+        **PROBE_LABELS,
+        JOB_LABEL: job.name,
+        STORE_LABEL: store_id,
+        PROBE_LABEL: job.probe.value,
+        POOL_LABEL: pool.name,
+    }
+
+    def head(api_version: str, kind: str) -> Object:
+        metadata = {"name": job.name, "namespace": config.namespace, "labels": dict(labels)}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+    template = {
+        "metadata": {
+            "labels": dict(labels),
+            "annotations": {**pool.annotations, CELL_ANNOTATION: job.cell},
+        },
+        "spec": _pod_spec(config, pool, job),
+    }
+    batch = head("batch/v1", "Job") | {"spec": _job_spec(config, job) | {"template": template}}
+    if pool.queue:
+        batch["metadata"]["labels"][QUEUE_LABEL] = pool.queue
+        batch["spec"]["suspend"] = True
+    if len(job.nodes) == 1:
+        return [batch]
+    headless = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": {JOB_LABEL: job.name},
+    }
+    return [
+        batch,
+        head("v1", "Secret") | {"immutable": True, "stringData": _credentials()},
+        head("v1", "Service") | {"spec": headless},
+    ]
+
+
+def redacted(objects: list[Object]) -> list[Object]:
+    """A copy that is fit to print or store: no key, and no secret among the variables."""
+    shown = copy.deepcopy(objects)
+    for item in shown:
+        if item["kind"] == "Secret":
+            item["stringData"]["key"] = "<redacted>"
+        elif item["kind"] == "Job":
+            for container in item["spec"]["template"]["spec"]["containers"]:
+                container["args"] = [scrub(word) for word in container["args"]]
+    return shown
+
+
+def probe_tolerations(config: Config, pool: Pool) -> list[Object]:
+    """A probe is how a node leaves a cordon or one of our taints, so it must get past them."""
+    keys = ("node.kubernetes.io/unschedulable", FAULT_TAINT, PREFIX + "quarantine")
+    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
+    if config.join.startup_taint:
+        tolerations.append({"key": config.join.startup_taint, "operator": "Exists"})
+    return [*tolerations, *(dict(toleration) for toleration in pool.tolerations)]
+
+
+def running_limit_s(job: ProbeJob) -> int:
+    """How long the pods may need once all of them run. They enforce each measurement's limit."""
+    turns = 1 if job.concurrent else len(job.measurements)
+    rendezvous = _RENDEZVOUS_S if len(job.nodes) > 1 else 0
+    return rendezvous + job.measuring_limit_s + turns * _WIND_UP_S
+
+
+def _starting_limit_s(config: Config) -> int:
+    return int((config.timeouts.schedule + config.timeouts.start).total_seconds())
+
+
+def _job_spec(config: Config, job: ProbeJob) -> Object:
+    return {
+        "completionMode": "Indexed",
+        "completions": len(job.nodes),
+        "parallelism": len(job.nodes),
+        # `backoffLimit: 0` would delete the other pods, and their logs, at the first failure.
+        "backoffLimitPerIndex": 0,
+        # When a tenant takes one node, the others are given up too, and the Job says why.
+        "podFailurePolicy": {
+            "rules": [
+                {
+                    "action": "FailJob",
+                    "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}],
+                }
+            ]
+        },
+        # Later than the launcher's own limits: these two clean up after a launcher that died.
+        "activeDeadlineSeconds": _starting_limit_s(config) + running_limit_s(job) + 60,
+        "ttlSecondsAfterFinished": _KEPT_AFTER_END_S,
+    }
+
+
+def _pod_spec(config: Config, pool: Pool, job: ProbeJob) -> Object:
+    container = _container(config, pool, job)
+    spec: Object = {
+        "restartPolicy": "Never",
+        "serviceAccountName": ACCOUNT,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "priorityClassName": PRIORITY_CLASS,
+        "terminationGracePeriodSeconds": 1,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "affinity": _one_pod_on_each_node(job),
+        "tolerations": probe_tolerations(config, pool),
+        "containers": [container],
+        "volumes": [
+            {"name": "tmp", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}},
+        ],
+    }
+    if config.runtime_class:
+        spec["runtimeClassName"] = config.runtime_class
+    if pool.image_pull_secrets:
+        spec["imagePullSecrets"] = [{"name": name} for name in pool.image_pull_secrets]
+    if len(job.nodes) > 1:
+        spec["subdomain"] = job.name
+        spec["volumes"].append(
+            {"name": "keys", "secret": {"secretName": job.name, "defaultMode": 0o440}}
+        )
+        container["volumeMounts"] += [
+            {"name": "keys", "mountPath": _KEYS, "readOnly": True},
+            # ssh refuses a user who has no account, and few images have one for ours.
+            {"name": "keys", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": True},
+        ]
+    return spec
+
+
+def _one_pod_on_each_node(job: ProbeJob) -> Object:
+    """By affinity, since `nodeName` would skip the scheduler and race a tenant for the GPUs."""
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        for node in job.nodes
+    ]
+    affinity: Object = {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}
+    if len(job.nodes) > 1:
+        siblings = {"matchLabels": {JOB_LABEL: job.name}}
+        affinity["podAntiAffinity"] = {
+            required: [{"labelSelector": siblings, "topologyKey": "kubernetes.io/hostname"}]
+        }
+    return affinity
+
+
+def _container(config: Config, pool: Pool, job: ProbeJob) -> Object:
+    # All the GPUs: one alone would be an arbitrary one, and a tenant would share the links.
+    limits = {**pool.resources, pool.gpu_resource: str(pool.gpus)}
+    return {
+        "name": CONTAINER,
+        "image": config.image_of(pool),
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["bash", "-c", _literal(_script()), CONTAINER],
+        "args": [_literal(word) for word in _arguments(job)],
+        "env": _environment(config, pool, job),
+        # With no share of the CPU, NCCL's proxy threads could starve and look like a slow NIC.
+        "resources": {"requests": {"cpu": "1", "memory": "1Gi", **limits}, "limits": limits},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    }
+
+
+def _arguments(job: ProbeJob) -> list[str]:
+    arguments = []
+    for measurement in job.measurements:
+        words = [*(f"{name}={value}" for name, value in measurement.env.items()), *measurement.argv]
+        numbers = (measurement.timeout_s, measurement.processes_per_node, len(words))
+        arguments += [measurement.name, *map(str, numbers), *words]
+    return arguments
+
+
+def _environment(config: Config, pool: Pool, job: ProbeJob) -> list[Object]:
+    values: dict[str, object] = {
+        "HOME": _HOME,
+        "CANARY_JOB": job.name,
+        "CANARY_NODES": len(job.nodes),
+        "CANARY_AT_ONCE": len(job.measurements) if job.concurrent else 1,
+    }
+    if len(job.nodes) > 1:
+        values |= {
+            "CANARY_WAIT_S": _starting_limit_s(config) + _RENDEZVOUS_S,
+            "CANARY_KEYS": _KEYS,
+            "CANARY_MPIRUN": pool.mpirun,
+            "CANARY_SSHD": pool.sshd,
+            "CANARY_INTERFACE": pool.interface,
+        }
+    fields = {"CANARY_NODE": "spec.nodeName", "CANARY_ADDRESS": "status.podIP"}
+    return [
+        *({"name": name, "value": _literal(str(value))} for name, value in values.items()),
+        *(
+            {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+            for name, path in fields.items()
+        ),
+    ]
+
+
+def _literal(text: str) -> str:
+    """Kubernetes reads `$(NAME)` as a variable and `$$` as `$`, in commands and values alike."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
+
+
+@cache
+def _script() -> str:
+    """Without its comments, since every Job and pod carries a copy."""
+    lines = files(__package__).joinpath("pod.sh").read_text(encoding="utf-8").splitlines()
+    return "".join(f"{line}\n" for line in lines if line and not line.lstrip().startswith("#"))
+
+
+def _credentials() -> dict[str, str]:
+    """One key serves as both host and client key, since every pod of the run would hold both."""
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
+    )
+    public = key.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    return {
+        "key": private.decode(),
+        "key.pub": public.decode() + "\n",
+        "passwd": f"canary:*:{_USER}:{_USER}::{_HOME}:/bin/sh\n",
+    }

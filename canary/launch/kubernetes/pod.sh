@@ -1,0 +1,183 @@
+# What every probe pod runs, as `bash -c`. Index 0 measures and writes the log that transcript.py
+# reads; the other indexes lend it their node through sshd.
+#
+# Arguments, for each measurement: NAME LIMIT_S PROCESSES_PER_NODE COUNT, then COUNT words, which
+# are its variables and its command. Every pod gets them all and keeps them in files, so that none
+# passes through ssh, mpirun's remote command line or any other shell's parser.
+
+set -u
+shopt -s nullglob
+
+say() { printf '[nccl-canary] %s\n' "$*"; }
+abort() { say abort "$*"; exit 1; }
+# Waits without forking, and lets a signal through, which a foreground `sleep` would not.
+nap() { read -r -t 0.1 -u "$silence" || true; }
+
+unpack() {
+  while (($#)); do
+    local folder=$HOME/$count
+    mkdir "$folder"
+    limits[count]=$2
+    processes[count]=$3
+    printf '%s\0' "${@:5:$4}" >"$folder/words"
+    shift $((4 + $4))
+    count=$((count + 1))
+  done
+}
+
+# A worker lives for as long as index 0 holds one connection to it, however that ends.
+lend_node() {
+  # sshd starts with an empty environment, but ranks need the image's and the device plugins'.
+  export -p >"$HOME/environment"
+  echo '. ~/environment; eval "$SSH_ORIGINAL_COMMAND"' >"$HOME/enter"
+  "$(command -v -- "$CANARY_SSHD")" -D -e -f /dev/null -p 2222 -h "$CANARY_KEYS/key" \
+    -o "AuthorizedKeysFile=$CANARY_KEYS/key.pub" -o "ForceCommand=exec bash $HOME/enter" \
+    -o StrictModes=no -o PidFile=none -o UsePAM=no -o PasswordAuthentication=no \
+    -o KbdInteractiveAuthentication=no -o DisableForwarding=yes -o PermitTTY=no \
+    -o ClientAliveInterval=5 -o ClientAliveCountMax=3 -o MaxStartups=100 &
+  local sshd=$!
+  until [[ -e $HOME/released ]]; do
+    kill -0 "$sshd" 2>/dev/null || abort "sshd ended"
+    [[ -e $HOME/held ]] || ((SECONDS < CANARY_WAIT_S)) || abort "the first pod never connected"
+    nap
+  done
+}
+
+hold_peer() {
+  local index=$1 peer=$CANARY_JOB-$1 error reported=
+  while ((SECONDS < CANARY_WAIT_S)); do
+    error=$(ssh "$peer.$CANARY_JOB" ': >~/held; cat ~/about; cat >/dev/null; : >~/released' \
+      2>&1 >"$HOME/peer.$index" <&"$silence")
+    [[ -s $HOME/peer.$index ]] && break
+    [[ $error == "$reported" ]] || say waiting "$peer" "${error//[$'\r\n']/ }"
+    reported=$error
+    nap
+  done
+  : >"$HOME/lost.$index"
+}
+
+first_lost_peer() {
+  local lost=("$HOME"/lost.*)
+  ((${#lost[@]})) && echo "$CANARY_JOB-${lost[0]##*.}"
+}
+
+gather_peers() {
+  local index address about
+  mkdir -m 700 "$HOME/.ssh"
+  echo "probe $(<"$CANARY_KEYS/key.pub")" >"$HOME/.ssh/known_hosts"
+  printf '%s\n' "Port 2222" "IdentityFile $CANARY_KEYS/key" "HostKeyAlias probe" "CheckHostIP no" \
+    "StrictHostKeyChecking yes" "UserKnownHostsFile $HOME/.ssh/known_hosts" "BatchMode yes" \
+    "UpdateHostKeys no" "KexAlgorithms curve25519-sha256" "LogLevel ERROR" "ConnectTimeout 10" \
+    "ServerAliveInterval 5" "ServerAliveCountMax 3" >"$HOME/.ssh/config"
+  chmod 600 "$HOME/.ssh/config"
+  for ((index = 1; index < CANARY_NODES; index++)); do
+    hold_peer "$index" &
+  done
+  for ((index = 1; index < CANARY_NODES; index++)); do
+    until [[ -s $HOME/peer.$index ]]; do
+      [[ -e $HOME/lost.$index ]] && abort "the pod $CANARY_JOB-$index never answered"
+      nap
+    done
+    read -r address about <"$HOME/peer.$index"
+    addresses[index]=$address
+    say host "$about"
+  done
+}
+
+# A pod that died makes NCCL print the same errors as a broken link, so a failure counts only if
+# every peer still answers after it.
+check_peers() {
+  local index
+  for ((index = 1; index < CANARY_NODES; index++)); do
+    ssh -n "${addresses[index]}" true &>/dev/null || : >"$HOME/lost.$index"
+  done
+}
+
+measure() {
+  local folder=$HOME/$1 limit=${limits[$1]} slots=${processes[$1]} began=$SECONDS
+  local launcher=() hosts ending=0 peer
+  # MPI only sets the ranks up. It stays on the pod's network, off the NICs under test.
+  if ((CANARY_NODES > 1)); then
+    # mpirun pastes its options into a remote command line.
+    local interface=${CANARY_INTERFACE//[^[:alnum:]_.-]/}
+    printf -v hosts "%s:$slots," "${addresses[@]}"
+    launcher=("$CANARY_MPIRUN" --host "${hosts%,}" -np $((CANARY_NODES * slots))
+      --map-by "ppr:$slots:node" --bind-to none --mca plm_rsh_no_tree_spawn 1
+      --mca orte_tmpdir_base "$folder" --mca pml ob1 --mca btl tcp,self --mca coll ^hcoll,ucc
+      --mca btl_tcp_if_include "$interface" --mca oob_tcp_if_include "$interface")
+  else
+    launcher=(env OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
+      OMPI_MCA_coll=^hcoll,ucc)
+  fi
+  timeout --kill-after 3 "$limit" "${launcher[@]}" \
+    bash -c 'mapfile -t -d "" words <"$0"; exec env -- "${words[@]}"' "$folder/words" \
+    </dev/null &>"$folder/log" || ending=$?
+  if ((ending)); then
+    (((ending == 124 || ending == 137) && SECONDS - began >= limit)) && ending=timeout
+    check_peers
+    peer=$(first_lost_peer) && ending=lost:$peer
+  fi
+  echo "$ending" >"$folder/ending"
+} 2>/dev/null
+
+# The count of lines frames the text, so nothing in it can pass for a line of ours.
+report() {
+  local log=$HOME/$1/log text=$HOME/$1/text
+  # A copy, because a process that outlived its limit may still be writing.
+  cat "$log" >"$text" 2>/dev/null
+  [[ -z $(tail -c 1 "$text" | tr '\0' 0) ]] || echo >>"$text"
+  say begin "$1" "$2" "$(wc -l <"$text")"
+  cat "$text"
+  say end "$1"
+}
+
+measure_all() {
+  local next=0 running=() index peer
+  while ((next < count || ${#running[@]})); do
+    while ((next < count && ${#running[@]} < CANARY_AT_ONCE)); do
+      measure "$next" &
+      running[next]=1
+      next=$((next + 1))
+    done
+    nap
+    peer=$(first_lost_peer)
+    for index in "${!running[@]}"; do
+      if [[ -s $HOME/$index/ending ]]; then
+        report "$index" "$(<"$HOME/$index/ending")"
+        unset "running[index]"
+      elif [[ $peer ]]; then
+        report "$index" "lost:$peer"
+        unset "running[index]"
+      fi
+    done
+    if [[ $peer ]]; then
+      for (( ; next < count; next++)); do report "$next" "lost:$peer"; done
+    fi
+  done
+}
+
+# This is process 1: when it exits, the kernel ends every other, and the GPUs are free.
+trap 'exit 143' TERM INT
+
+count=0 limits=() processes=() addresses=("$CANARY_ADDRESS")
+about="$CANARY_JOB-$JOB_COMPLETION_INDEX $CANARY_NODE $(ulimit -l)"
+say start
+say host "$about"
+programs=(timeout)
+((CANARY_NODES == 1)) || programs+=(ssh "$CANARY_SSHD" "$CANARY_MPIRUN")
+for program in "${programs[@]}"; do
+  command -v -- "$program" >/dev/null || abort "the image has no ${program//$'\n'/ }"
+done
+mkdir -m 700 "$HOME" && mkfifo "$HOME/silence" || abort "$HOME cannot be written"
+exec {silence}<>"$HOME/silence"
+echo "$CANARY_ADDRESS $about" >"$HOME/about"
+unpack "$@"
+
+if ((JOB_COMPLETION_INDEX)); then
+  lend_node
+else
+  ((CANARY_NODES == 1)) || gather_peers
+  say ready
+  measure_all
+fi
+say finish
