@@ -1,0 +1,224 @@
+"""The Kubernetes API, with plain JSON in and out.
+
+The `kubernetes` package supplies credentials and the connection pool. Its generated classes are
+left alone: they take a second to import, and four times the memory for a list of nodes.
+"""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes.client.rest import RESTClientObject
+
+from canary.cluster.credentials import load_credentials
+from canary.cluster.errors import NotFoundError, UnreachableError, api_error
+from canary.cluster.paths import path_of
+from canary.version import __version__
+
+Json = dict[str, Any]
+
+_PAGE = 500
+_CONNECT_S = 5.0
+_ANSWER_S = 30.0
+_THROTTLED_S = 10.0  # the longest that one request waits in all for Retry-After
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+
+
+class Api:
+    """Safe to share between threads. Other keywords go in the query, as `labelSelector="a=b"`."""
+
+    def __init__(self, configuration: Any, context: str | None = None) -> None:
+        self.context = context  # as given with --context
+        self.server: str = configuration.host
+        self._configuration = configuration
+        configuration.connection_pool_maxsize = 16
+        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+
+    def get(self, path: str, **query: object) -> Json:
+        return self._json("GET", path, query)
+
+    def find(self, path: str) -> Json | None:
+        try:
+            return self.get(path)
+        except NotFoundError:
+            return None
+
+    def pages(self, path: str, **query: object) -> Iterator[Json]:
+        """One consistent list, in parts. Each carries the list's `metadata.resourceVersion`."""
+        query = {"limit": _PAGE, **query}
+        while True:
+            page = self.get(path, **query)
+            query["continue"] = page["metadata"].get("continue")
+            yield page
+            if not query["continue"]:
+                return
+
+    def items(self, path: str, **query: object) -> Iterator[Json]:
+        for page in self.pages(path, **query):
+            yield from page["items"] or ()
+
+    def create(self, path: str, body: Mapping[str, Any], *, dry_run: bool = False) -> Json:
+        return self._json("POST", path, {"dryRun": "All" if dry_run else None}, body)
+
+    def patch(
+        self,
+        path: str,
+        body: object,
+        kind: Literal["merge", "strategic", "json"] = "merge",
+        *,
+        dry_run: bool = False,
+    ) -> Json:
+        """With `metadata.resourceVersion` in the body, another's write raises ConflictError."""
+        query = {"dryRun": "All" if dry_run else None}
+        return self._json("PATCH", path, query, body, _PATCH_TYPES[kind])
+
+    def delete(self, path: str, **query: object) -> bool:
+        """An object with its dependants, or a collection by selector. False if it was not there."""
+        try:
+            self._read("DELETE", path, {"propagationPolicy": "Background", **query})
+        except NotFoundError:
+            return False
+        return True
+
+    def log(self, namespace: str, pod: str, **query: object) -> bytes:
+        return self._read("GET", path_of("Pod", pod, namespace=namespace) + "/log", query)
+
+    def watch(
+        self,
+        path: str,
+        resource_version: str,
+        *,
+        seconds: int = 240,
+        silence_s: float = 90.0,
+        **query: object,
+    ) -> Iterator[Json]:
+        """Events (`type`, `object`), bookmarks included, until the server ends the stream.
+
+        Raises ExpiredError when the caller must list again, and UnreachableError when the stream
+        breaks or stalls. A quiet watch gets a bookmark about once a minute.
+        """
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": seconds,
+            **query,
+        }
+        with self._transport_errors():
+            response = self._send("GET", path, query, read_s=min(silence_s, seconds + _CONNECT_S))
+            try:
+                for line in response:
+                    event: Json = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise api_error(event["object"]["code"], event["object"]["message"])
+                    yield event
+            finally:
+                response.close()
+                response.release_conn()
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _json(self, method: str, path: str, query: Mapping[str, object], *body: Any) -> Json:
+        with self._transport_errors():
+            answer: Json = json.loads(self._read(method, path, query, *body))
+        return answer
+
+    def _read(self, method: str, path: str, query: Mapping[str, object], *body: Any) -> bytes:
+        with self._transport_errors():
+            return self._send(method, path, query, *body).data
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object],
+        body: object = None,
+        content_type: str = "application/json",
+        *,
+        read_s: float = _ANSWER_S,
+    ) -> urllib3.BaseHTTPResponse:
+        parameters = urlencode({key: value for key, value in query.items() if value is not None})
+        waited = 0.0
+        may_renew = True
+        while True:
+            response = self._pool.request(
+                method,
+                self.server + path + (f"?{parameters}" if parameters else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=self._headers(content_type),
+                timeout=urllib3.Timeout(connect=_CONNECT_S, read=read_s),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            if response.status < 300:
+                return response
+            message = _message(response.data)
+            pause = _retry_after(response)
+            if pause and waited + pause <= _THROTTLED_S:
+                time.sleep(pause)
+                waited += pause
+            elif response.status == 401 and may_renew and self._renew_credentials():
+                may_renew = False
+            else:
+                raise api_error(response.status, message)
+
+    def _headers(self, content_type: str) -> dict[str, str]:
+        headers = {
+            "Accept": "application/json, */*",
+            "Content-Type": content_type,
+            "User-Agent": f"nccl-canary/{__version__}",
+        }
+        for setting in self._configuration.auth_settings().values():
+            if setting["value"]:
+                headers[setting["key"]] = setting["value"].strip()
+        return headers
+
+    def _renew_credentials(self) -> bool:
+        """A token can be replaced, in its file or by its plugin, before it says that it expires."""
+        renewed = load_credentials(self.context)
+        if renewed.host != self.server:  # the kubeconfig now points to another cluster
+            return False
+        self._configuration = renewed
+        self._pool = RESTClientObject(renewed).pool_manager
+        return True
+
+    @contextmanager
+    def _transport_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+            raise UnreachableError(
+                f"The Kubernetes API server at {self.server} did not answer: {cause}",
+                "Check the kubeconfig and the way to the server, then try again.",
+            ) from None
+
+
+def connect(context: str | None = None) -> Api:
+    """Sends no request. Raises NoClusterError where nothing names a cluster."""
+    return Api(load_credentials(context), context)
+
+
+def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
+    """An eviction that a disruption budget forbids is a 429 too, but has no such header."""
+    seconds = response.headers.get("Retry-After", "")
+    if (response.status == 429 or response.status >= 500) and seconds.isdecimal():
+        return max(float(seconds), 1.0)
+    return 0.0
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, TypeError, KeyError):  # not a Status, so from a proxy or load balancer
+        return body[:200].decode(errors="replace").strip()

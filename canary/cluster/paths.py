@@ -1,0 +1,31 @@
+"""Where each kind of object lives in the API."""
+
+from urllib.parse import quote
+
+_KINDS = {
+    "/api/v1": "ConfigMap Event Namespace Node PersistentVolumeClaim Pod ResourceQuota Secret "
+    "Service ServiceAccount",
+    "/apis/admissionregistration.k8s.io/v1": "ValidatingAdmissionPolicy "
+    "ValidatingAdmissionPolicyBinding",
+    "/apis/apps/v1": "Deployment",
+    "/apis/authorization.k8s.io/v1": "SelfSubjectAccessReview SubjectAccessReview",
+    "/apis/batch/v1": "Job",
+    "/apis/networking.k8s.io/v1": "NetworkPolicy",
+    "/apis/node.k8s.io/v1": "RuntimeClass",
+    "/apis/policy/v1": "PodDisruptionBudget",
+    "/apis/rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
+    "/apis/scheduling.k8s.io/v1": "PriorityClass",
+}
+_GROUP_OF = {kind: group for group, kinds in _KINDS.items() for kind in kinds.split()}
+
+
+def path_of(kind: str, name: str | None = None, *, namespace: str | None = None) -> str:
+    """One object's path, or with no name its collection's. A name cannot lead anywhere else."""
+    plural = kind.lower().removesuffix("y") + {"y": "ies", "s": "es"}.get(kind[-1], "s")
+    scope = "" if namespace is None else f"/namespaces/{_segment(namespace)}"
+    return f"{_GROUP_OF[kind]}{scope}/{plural}" + ("" if name is None else f"/{_segment(name)}")
+
+
+def _segment(name: str) -> str:
+    # These three would otherwise mean the collection, or its parent.
+    return "%20" if name in ("", ".", "..") else quote(name, safe="")
