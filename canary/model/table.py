@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 
@@ -61,3 +62,4 @@ class ParsedRun:
     nccl_version: str | None = None
     algorithm: str | None = None  # lower case, where an INFO line shows that NCCL_ALGO forced one
     paths: Mapping[str, HostPath] = field(default_factory=dict)  # by host
+    started_at: datetime | None = None  # where the log carries a time

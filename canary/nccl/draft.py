@@ -1,0 +1,95 @@
+"""One run while it is being read, from text or from JSON, and its conclusion as a ParsedRun."""
+
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+from canary.model.table import ParsedRun
+from canary.nccl.checksums import footer_matches, row_doubts
+from canary.nccl.inference import bus_factor, fits, infer, parts_of_buffer
+from canary.nccl.info import Info
+from canary.nccl.rows import RowReader
+from canary.nccl.signatures import Signs
+
+_MOST_DOUBTS = 20
+
+
+class Device(NamedTuple):
+    host: str | None
+    group: str | None
+    gpu: str
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.table = RowReader()
+        self.info = Info()
+        self.signs = Signs()
+        self.devices: dict[int, Device] = {}  # by rank
+        self.ranks_per_process = 1
+        self.collective: str | None = None
+        self.started = False
+        self.started_at: datetime | None = None
+        self.complete = False
+        self.average: float | None = None
+        self.wrong_line: str | None = None
+        self.doubts: list[str] = []
+
+    def finish(self) -> ParsedRun | None:
+        """None if nothing in it shows a run, or an attempt at one."""
+        table = self.table
+        table.abandon()
+        sign = self.signs.failure(self.complete, self.info.no_device_line())
+        if not (self.started or sign):
+            return None
+        groups = Counter(device.group for device in self.devices.values())
+        ranks = self._listed_ranks()
+        inferred_collective = inferred_ranks = None
+        doubts = list(self.doubts)
+        if self.complete or len(table.unreadable) > 1:  # a run that dies may leave one partial row
+            doubts += [f"The row of {size} bytes cannot be read." for size in table.unreadable]
+        if table.printed and table.layout:
+            factor, parts = bus_factor(table.printed), parts_of_buffer(table.printed)
+            together = ranks and groups[self.devices[0].group]
+            inferred_collective, inferred_ranks = infer(
+                table.printed, table.layout, factor, together
+            )
+            if inferred_ranks and ranks and inferred_ranks > ranks:
+                ranks = together = None  # Rank lines were left out at the end of the list
+            doubts += row_doubts(table.printed, table.layout, factor, parts)
+            collective = self.collective or inferred_collective
+            if collective and not fits(collective, together or inferred_ranks, factor, parts):
+                of_ranks = f" on {together} ranks" if together else ""
+                doubts.append(f"The table is not what {collective} prints{of_ranks}.")
+        hosts = [self.devices[rank].host for rank in range(ranks or 0)]
+        gpus = Counter(device.gpu for device in self.devices.values() if device.gpu)
+        wrong = table.wrong or self.wrong_line is not None
+        return ParsedRun(
+            rows=tuple(each.row for each in table.printed),
+            collective=self.collective,
+            inferred_collective=inferred_collective,
+            ranks=ranks,
+            inferred_ranks=inferred_ranks,
+            hosts=tuple(dict.fromkeys(filter(None, hosts))),
+            gpu=max(gpus, key=gpus.__getitem__, default=None),
+            groups=max(len(groups), 1),
+            started=self.started,
+            complete=self.complete,
+            wrong=wrong,
+            avg_busbw=self.average,
+            failure="wrong_values" if wrong else sign.code if sign else None,
+            failure_line=self.wrong_line or (sign.line if sign else None),
+            footer_matches_rows=(
+                footer_matches(table.printed, self.average) if self.complete else None
+            ),
+            doubtful_rows=tuple(doubts[:_MOST_DOUBTS]),
+            nccl_version=self.info.nccl_version,
+            algorithm=self.info.algorithm,
+            paths=self.info.paths(),
+            started_at=self.started_at,
+        )
+
+    def _listed_ranks(self) -> int | None:
+        count = len(self.devices)
+        whole = count and max(self.devices) == count - 1 and count % self.ranks_per_process == 0
+        return count if whole else None

@@ -1,0 +1,88 @@
+"""Removes secrets from a log before any of it is stored or shown."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+REMOVED = "[removed]"
+
+_WORDS = (
+    "token", "secret", "passw", "passphrase", "credential", "key", "auth", "cookie", "_pass",
+    "_pwd", "signature", "precondition_transports",
+)  # fmt: skip
+_WORD = "|".join(_WORDS)
+_VALUE = r"""(?:\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|(?:[^\s"\\]|\\[^\s"])++)"""
+# Each pattern runs only on text that holds one of its cues, which most logs do not.
+_RULES = tuple(
+    (cues, re.compile(pattern, re.IGNORECASE))
+    for cues, pattern in (
+        (("bearer ", "basic "), r"(\bbearer +|authorization\W{1,4}basic +)[\w.~+/=\\-]{8,}"),
+        # A line of `env` output: the value runs to the end of the line, spaces and all.
+        (_WORDS, rf"(?m)(^\w{{0,80}}(?:{_WORD})\w{{0,80}}=).+"),
+        (_WORDS, rf"((?:{_WORD})[\w.-]{{0,80}}+(?: ?= ?| set by environment to )){_VALUE}"),
+        # A host's name can end in such a word, before its failure line.
+        (_WORDS, rf"""((?:{_WORD})(?:ord|d|s|_id)?(?:["']: *|: +))(?!Test |[\[{{]){_VALUE}"""),
+        (_WORDS, rf"""(--[\w-]{{0,40}}(?:{_WORD})(?:ord|d|s)?(?: +|",\s*))(?!-){_VALUE}"""),
+        (("://", r":\/\/"), r"(:\\?/\\?/[^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"),
+        (("sig=",), r"([?&]sig=)[^\s&\"']+"),
+        (
+            ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "nvapi-", "xox", "sk-"),
+            r"()\b(?:hf_|gh[pos]_|github_pat_|glpat-|nvapi-|xox[abp]-|sk-(?=[\w-]{0,12}\w{20}))"
+            r"[\w-]{20,}",
+        ),
+        (("akia", "asia"), r"()\b(?-i:A[KS]IA[A-Z0-9]{16})\b"),
+        (("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+    )
+)
+_OPENING = re.compile(
+    r'(?P<env>"env"[\s>]*:[\s>]*\[)|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----'
+)
+# The inside of the list: strings, which may hold brackets or be cut, and what is between them.
+_ENV_BODY = re.compile(r'(?:"(?:[^"\\\n]|\\.?)*+"?|\[[^\]"\n]*+\]|[^"\]#])*+')
+_KEY_BODY = re.compile(r"(?:(?!-----END |NCCL |# ).|\n)*+")
+
+
+def scrub(text: str) -> str:
+    """The text without the `env` of a -J document, and without tokens, passwords and keys."""
+    return "".join(scrub_blocks([text]))
+
+
+def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
+    """`scrub` for a long text that comes in blocks of whole lines."""
+    for block in _without_sections(blocks):
+        lowered = block.lower()
+        found: dict[tuple[str, ...], bool] = {}
+        for cues, pattern in _RULES:
+            if cues not in found:
+                found[cues] = any(map(lowered.__contains__, cues))
+            if found[cues]:
+                block = pattern.sub(_blank, block)
+        yield block
+
+
+def _blank(match: re.Match[str]) -> str:
+    quote = '"' if match[0][len(match[1]) :].startswith('"') else ""  # JSON stays JSON
+    return f"{match[1]}{quote}{REMOVED}{quote}"
+
+
+def _without_sections(blocks: Iterable[str]) -> Iterator[str]:
+    """Drops the inside of `env` lists and private keys, which can span lines and blocks."""
+    body: re.Pattern[str] | None = None
+    for block in blocks:
+        kept, position = [], 0
+        while True:
+            if body and (inside := body.match(block, position)):
+                position = inside.end()
+                if position == len(block):
+                    break
+                if block[position] == "#":  # the section was cut, and a text log goes on
+                    kept.append("\n")
+                body = None
+            possible = '"env"' in block or "PRIVATE KEY" in block
+            opening = _OPENING.search(block, position) if possible else None
+            if not opening:
+                kept.append(block[position:])
+                break
+            kept.append(block[position : opening.end()])
+            position = opening.end()
+            body = _ENV_BODY if opening["env"] else _KEY_BODY
+        yield "".join(kept)
