@@ -95,6 +95,14 @@ class Pool(Settings):
     def has_network(self) -> bool:
         return self.fabric not in ("nvlink", "pcie")
 
+    @property
+    def is_efa(self) -> bool:
+        return self.fabric.startswith("efa")
+
+    @property
+    def network_name(self) -> str:
+        return self.network or ("Libfabric" if self.is_efa else "IB")
+
     @model_validator(mode="after")
     def _rails_fit_the_node(self) -> Self:
         ports = [rail.port for rail in self.rails.values()]
@@ -107,7 +115,7 @@ class Pool(Settings):
                 raise ValueError(f"two rails name the HCA {rail.hca}; give each its own")
         if self.rails and not self.has_network:
             raise ValueError(f"rails need a network fabric such as ib400, not {self.fabric}")
-        if self.has_network and not self.rails and not self.fabric.startswith("efa"):
+        if self.has_network and not self.rails and not self.is_efa:
             raise ValueError(
                 f"a pool on {self.fabric} needs `rails`, as a: {{hca: mlx5_0, gpu: 0}}"
             )

@@ -1,6 +1,6 @@
 """The shape of a catalog entry, in the shipped files and in a site's `catalog` setting."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,33 +15,47 @@ class Figure(Settings):
 
     topology: Annotated[
         str, matching(r"[1-9]\d*x[1-9]\d*-[a-z]+\d*", "a topology such as 1x8-nvlink or 2x8-ib400")
-    ]
-    algorithm: str = "auto"
-    collective: str = "all_reduce"
-    busbw: dict[Size, GBps] = Field(min_length=1)  # by message size
-    floor: Fraction | None = None  # in place of the catalog's `floors.published`
-    source: str = Field(min_length=1)
+    ] = Field(description="Nodes x GPUs per node, and the fabric.")
+    algorithm: str = Field(default="auto", description="`auto`, or the forced one, as `ring`.")
+    collective: str = Field(default="all_reduce", description="The collective.")
+    busbw: dict[Size, GBps] = Field(min_length=1, description="GB/s by message size.")
+    floor: Fraction | None = Field(default=None, description="In place of `floors.published`.")
+    source: str = Field(min_length=1, description="Where the figure comes from.")
 
 
 class Sku(Settings):
-    """A site's entry for a shipped SKU changes only the keys that it gives."""
+    """A site's entry for a shipped SKU changes only the keys and the figures that it gives."""
 
-    devices: tuple[str, ...] = ()  # whole names, as nccl-tests or the product label gives them
-    gpus: int | None = Field(default=None, ge=1)  # in a full node
-    link: Annotated[str, matching("nvlink|pcie", "nvlink or pcie")] = "nvlink"
-    link_rate: GBps | None = None  # of one GPU, in one direction
-    link_source: str = ""
-    switch_reduces: bool = False  # NVLink SHARP, with which busbw can exceed the link rate
-    figures: tuple[Figure, ...] = ()
+    devices: tuple[str, ...] = Field(
+        default=(), description="Whole device names, as nccl-tests or the product label has them."
+    )
+    gpus: int | None = Field(default=None, ge=1, description="GPUs in a full node.")
+    link: Literal["nvlink", "pcie"] = Field(
+        default="nvlink", description="What joins a node's GPUs. AMD's xGMI counts as `nvlink`."
+    )
+    link_rate: GBps | None = Field(default=None, description="One GPU's GB/s in one direction.")
+    link_source: str = Field(default="", description="Where `linkRate` comes from.")
+    link_spans_nodes: bool = Field(default=False, description="NVLink joins nodes, as in NVL72.")
+    switch_reduces: bool = Field(
+        default=False, description="It has NVLink SHARP, so busbw can exceed the link rate."
+    )
+    nics: dict[str, Annotated[int, Field(ge=1)]] = Field(
+        default={}, description="NICs in a full node by fabric, where that is not one per GPU."
+    )
+    figures: tuple[Figure, ...] = Field(default=(), description="Healthy figures.")
 
 
 class Floors(Settings):
-    published: Fraction = 0.9
-    rail: Fraction = 0.8
-    ring: Fraction = 0.7
-    untuned: Fraction = 0.6
+    published: Fraction = Field(default=0.9, description="Of a published figure.")
+    rail: Fraction = Field(default=0.8, description="Of the line rate: Ring, one GPU per node.")
+    ring: Fraction = Field(
+        default=0.65, description="Of the line rate: Ring, several GPUs per node."
+    )
+    untuned: Fraction = Field(
+        default=0.6, description="Of the line rate: between nodes, NCCL's own choice of algorithm."
+    )
 
 
 class CatalogSettings(Settings):
-    floors: Floors = Field(default_factory=Floors)
-    skus: dict[str, Sku] = {}
+    floors: Floors = Field(default_factory=Floors, description="The floors' fractions.")
+    skus: dict[str, Sku] = Field(default={}, description="SKUs to add or to change, by name.")

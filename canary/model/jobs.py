@@ -1,9 +1,10 @@
 """Work: a request for evidence, the Job that gets it, and what came back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from canary.model.runs import Probe, Target, Verdict
 
@@ -62,9 +63,17 @@ class Measurement:
     timeout_s: int
     rail: str = ""
     algorithm: str = "auto"
-    network: str = ""  # how the name in "Using network ..." must begin; empty inside one node
+    network: str = ""  # part of the name in "Using network ..."; empty inside one node
     hcas: tuple[str, ...] = ()  # what every host must find; empty where NCCL does not list them
+    nics: int | None = None  # how many carry its data on each node, where that is known
     gpu_direct: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Measurement":
+        return cls(**{**data, "argv": tuple(data["argv"]), "hcas": tuple(data["hcas"])})
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,7 +79,6 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                       "Check the rail's `hca`, and /etc/nccl.conf in the image."),
         "wrong_gpu": ("The GPUs in the log are not of the pool's SKU.",
                       "Correct the pool's `sku` or `nodeSelector`."),
-        "node_changed": ("A node rebooted or was replaced during the run.", "Run again."),
         # Set-up errors that the log shows.
         "ibv_reg_mr": ("RDMA memory could not be registered or a queue pair made.",
                        "Set LimitMEMLOCK=infinity on the container runtime."),

@@ -11,6 +11,7 @@ from canary.model.table import Row
 
 ALL_REDUCE = "all_reduce"
 UNKNOWN = "unknown"  # an SKU, collective or fabric that nothing tells
+SIMULATED_MARK = "# SIMULATED by nccl-canary: no GPU was measured"  # heads every simulated log
 
 
 class Verdict(StrEnum):
@@ -122,3 +123,4 @@ class RunDetail:
     log_id: int | None = None
     log_position: int = 0  # which run of the log this is
     job_id: int | None = None
+    problem: str | None = None  # what went wrong with the Job, which the log cannot tell

@@ -1,0 +1,5 @@
+# Behind PCIe the host decides the speed, so these nodes are judged by their baseline.
+devices: [L40S]
+link: pcie
+linkRate: 32
+linkSource: PCIe 4.0 x16

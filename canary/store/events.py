@@ -1,0 +1,44 @@
+"""Reads and writes what happened to nodes."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from canary.model.findings import Event, EventKind
+from canary.store.lookup import chunks
+from canary.store.schema.findings import events
+
+
+def add(connection: Connection, event: Event) -> bool:
+    """False if an event with this key is stored already."""
+    if event.key and connection.scalar(select(events.c.id).where(events.c.key == event.key)):
+        return False
+    plain = {name: getattr(event, name) for name in ("at", "node", "rail", "subject", "key")}
+    connection.execute(
+        events.insert(), {**plain, "kind": event.kind.value, "data": dict(event.data)}
+    )
+    return True
+
+
+def search(
+    connection: Connection,
+    since: datetime | None = None,
+    nodes: Collection[str] | None = None,
+    kinds: Collection[EventKind] | None = None,
+) -> list[Event]:
+    """Oldest first."""
+    query = select(events)
+    if since is not None:
+        query = query.where(events.c.at >= since)
+    if kinds is not None:
+        query = query.where(events.c.kind.in_([kind.value for kind in kinds]))
+    queries = (
+        [query] if nodes is None else [query.where(events.c.node.in_(c)) for c in chunks(nodes)]
+    )
+    found = [
+        Event(**row._asdict() | {"kind": EventKind(row.kind)})
+        for part in queries
+        for row in connection.execute(part)
+    ]
+    return sorted(found, key=lambda event: (event.at, event.id))

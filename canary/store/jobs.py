@@ -1,0 +1,167 @@
+"""Jobs on their way from planned to done. Each step happens once, whoever attempts it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, func, select, text
+
+from canary.model.jobs import Measurement, Outcome, ProbeJob, Trigger
+from canary.model.nodes import NodeState
+from canary.model.runs import Probe, Source
+from canary.store.schema.queue import jobs, node_locks
+
+# Spelt as in the partial index, which SQLite would not use for a bound value.
+_IS_ACTIVE = text("state <> 'done'")
+
+
+class JobState(StrEnum):
+    PLANNED = "planned"  # it holds its nodes, and may or may not exist in the cluster
+    STARTED = "started"
+    COLLECTED = "collected"  # its runs are stored; its objects may still exist
+    DONE = "done"
+
+
+@dataclass(frozen=True, slots=True)
+class QueuedJob:
+    """A Job with all that judging it needs, so that any process can finish it."""
+
+    job: ProbeJob
+    batch: str
+    trigger: Trigger
+    states: tuple[NodeState, ...]
+    sku: str
+    fabric: str
+    image: str
+    gpus: int  # reserved, over all its nodes
+    state: JobState = JobState.PLANNED
+    id: int = 0
+
+
+class Launched(NamedTuple):
+    name: str
+    trigger: str
+    manifest_id: int | None
+    facts: Mapping[str, str]
+
+
+def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) -> None:
+    if not planned:
+        return
+    rows = [
+        {
+            "name": queued.job.name,
+            "state": JobState.PLANNED.value,
+            "source": source.value,
+            "batch": queued.batch,
+            "trigger": queued.trigger.value,
+            "probe": queued.job.probe.value,
+            "pool": queued.job.pool,
+            "cell": queued.job.cell,
+            "created_at": queued.job.created_at,
+            "gpus": queued.gpus,
+            "gpu_seconds": 0.0,
+            "facts": {},
+            "plan": {
+                "measurements": [m.to_json() for m in queued.job.measurements],
+                "concurrent": queued.job.concurrent,
+                "states": queued.states,
+                "sku": queued.sku,
+                "fabric": queued.fabric,
+                "image": queued.image,
+            },
+        }
+        for queued in planned
+    ]
+    inserted = connection.execute(jobs.insert().returning(jobs.c.name, jobs.c.id), rows)
+    ids = {name: job_id for name, job_id in inserted}
+    connection.execute(
+        node_locks.insert(),
+        [{"node": node, "job_id": ids[q.job.name]} for q in planned for node in q.job.nodes],
+    )
+
+
+def active(connection: Connection, source: Source) -> list[QueuedJob]:
+    query = select(jobs).where(_IS_ACTIVE, jobs.c.source == source.value)
+    return sorted(map(_queued, connection.execute(query)), key=lambda queued: queued.id)
+
+
+def locks(connection: Connection) -> dict[str, int]:
+    """The Job that holds each node."""
+    return {node: job_id for node, job_id in connection.execute(select(node_locks))}
+
+
+def mark_started(connection: Connection, job_ids: Collection[int]) -> None:
+    planned = jobs.update().where(jobs.c.id.in_(job_ids), jobs.c.state == JobState.PLANNED.value)
+    connection.execute(planned.values(state=JobState.STARTED.value))
+
+
+def awaiting_result(connection: Connection, job_ids: Collection[int]) -> set[int]:
+    running = jobs.c.state.in_([JobState.PLANNED.value, JobState.STARTED.value])
+    return set(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(job_ids), running)))
+
+
+def mark_collected(
+    connection: Connection,
+    queued: QueuedJob,
+    outcome: Outcome,
+    manifest_id: int | None,
+    at: datetime,
+) -> None:
+    connection.execute(
+        jobs.update().where(jobs.c.id == queued.id),
+        {
+            "state": JobState.COLLECTED.value,
+            "finished_at": at,
+            "gpu_seconds": queued.gpus * outcome.held_s,
+            "manifest_id": manifest_id,
+            "facts": dict(outcome.facts),
+        },
+    )
+
+
+def mark_done(connection: Connection, job_ids: Collection[int]) -> None:
+    connection.execute(node_locks.delete().where(node_locks.c.job_id.in_(job_ids)))
+    done = {"state": JobState.DONE.value, "plan": None}
+    connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)), done)
+
+
+def gpu_seconds(connection: Connection, batch: str) -> float:
+    """What the batch's finished Jobs have spent."""
+    spent = select(func.sum(jobs.c.gpu_seconds)).where(jobs.c.batch == batch)
+    return connection.scalar(spent) or 0.0
+
+
+def launched(connection: Connection, job_id: int | None) -> Launched | None:
+    query = select(*(jobs.c[name] for name in Launched._fields)).where(jobs.c.id == job_id)
+    row = connection.execute(query).first()
+    return Launched(*row) if row else None
+
+
+def _queued(row: Row[Any]) -> QueuedJob:
+    plan = row.plan
+    states = tuple(NodeState(*state) for state in plan["states"])
+    job = ProbeJob(
+        row.name,
+        Probe(row.probe),
+        row.pool,
+        row.cell,
+        tuple(state.name for state in states),
+        tuple(map(Measurement.from_json, plan["measurements"])),
+        plan["concurrent"],
+        row.created_at,
+    )
+    return QueuedJob(
+        job,
+        row.batch,
+        Trigger(row.trigger),
+        states,
+        plan["sku"],
+        plan["fabric"],
+        plan["image"],
+        row.gpus,
+        JobState(row.state),
+        row.id,
+    )

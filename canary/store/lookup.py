@@ -1,0 +1,54 @@
+"""Finding rows by many keys at once."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Table, select
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=tuple[Any, ...])
+_MAX_ID = 2**31 - 1
+
+
+def chunks(items: Iterable[_Item], size: int = 5000) -> Iterator[list[_Item]]:
+    """Both databases limit the parameters of one statement."""
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def could_be_id(number: int) -> bool:
+    """A larger number is an error to the database, rather than a row that is not there."""
+    return 0 < number <= _MAX_ID
+
+
+def ids_of(
+    connection: Connection,
+    table: Table,
+    columns: Sequence[str],
+    keys: Iterable[_Key],
+    other_values: Mapping[_Key, Mapping[str, Any]] | None = None,
+) -> dict[_Key, int]:
+    """The id of the row with each key, inserting those that are missing."""
+    wanted = dict.fromkeys(keys)
+    found = _existing(connection, table, columns, wanted)
+    if missing := [key for key in wanted if key not in found]:
+        rows = [
+            {**dict(zip(columns, key, strict=True)), **(other_values[key] if other_values else {})}
+            for key in missing
+        ]
+        connection.execute(table.insert(), rows)
+        found |= _existing(connection, table, columns, missing)
+    return {key: found[key] for key in wanted}
+
+
+def _existing(
+    connection: Connection, table: Table, columns: Sequence[str], keys: Iterable[tuple[Any, ...]]
+) -> dict[tuple[Any, ...], int]:
+    query = select(table.c.id, *(table.c[name] for name in columns))
+    return {
+        tuple(row[1:]): row[0]
+        for chunk in chunks({key[0] for key in keys})
+        for row in connection.execute(query.where(table.c[columns[0]].in_(chunk)))
+    }

@@ -1,0 +1,88 @@
+"""Requests for evidence."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from canary.model.jobs import Request, Trigger
+from canary.model.runs import Probe, Source, Target, Verdict
+from canary.store.schema.queue import requests
+
+_IS_OPEN = requests.c.finished_at.is_(None)
+
+
+def enqueue(connection: Connection, asked: Sequence[Request], source: Source) -> int:
+    """Add those whose node is not in their batch already. Returns how many that was."""
+    present = select(requests.c.batch, requests.c.node)
+    seen = {
+        tuple(row)
+        for batch in {request.batch for request in asked}
+        for row in connection.execute(present.where(requests.c.batch == batch))
+    }
+    rows = {
+        (request.batch, request.node): {
+            "batch": request.batch,
+            "node": request.node,
+            "source": source.value,
+            "trigger": request.trigger.value,
+            "targets": [[target.probe, target.rail] for target in request.targets],
+            "partners": request.partners,
+            "patient": request.patient,
+            "created_at": request.created_at,
+            "deadline": request.deadline,
+            "reasons": "",
+        }
+        for request in asked
+        if (request.batch, request.node) not in seen
+    }
+    if rows:
+        connection.execute(requests.insert(), list(rows.values()))
+    return len(rows)
+
+
+def open_requests(
+    connection: Connection, source: Source, batch: str | None = None
+) -> list[Request]:
+    query = select(requests).where(_IS_OPEN, requests.c.source == source.value)
+    if batch is not None:
+        query = query.where(requests.c.batch == batch)
+    return [_request(row) for row in connection.execute(query.order_by(requests.c.id))]
+
+
+def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
+    """Changes whenever the set of open requests does, and costs far less than reading them."""
+    query = select(func.count(), func.max(requests.c.id))
+    return tuple(connection.execute(query.where(_IS_OPEN, requests.c.source == source.value)).one())
+
+
+def of_batch(connection: Connection, batch: str) -> list[Request]:
+    query = select(requests).where(requests.c.batch == batch).order_by(requests.c.id)
+    return [_request(row) for row in connection.execute(query)]
+
+
+def finish(
+    connection: Connection, request_id: int, verdict: Verdict, reasons: Iterable[str], at: datetime
+) -> bool:
+    """False if it had ended already: a request ends exactly once."""
+    still_open = requests.update().where(requests.c.id == request_id, _IS_OPEN)
+    ending = {"verdict": verdict.value, "reasons": ",".join(reasons), "finished_at": at}
+    return bool(connection.execute(still_open, ending).rowcount)
+
+
+def _request(row: Row[Any]) -> Request:
+    return Request(
+        row.node,
+        Trigger(row.trigger),
+        tuple(Target(row.node, Probe(probe), rail) for probe, rail in row.targets),
+        row.created_at,
+        row.deadline,
+        row.batch,
+        row.patient,
+        tuple(row.partners),
+        row.id,
+        Verdict(row.verdict) if row.verdict else None,
+        tuple(row.reasons.split(",")) if row.reasons else (),
+        row.finished_at,
+    )

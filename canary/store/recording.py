@@ -1,0 +1,186 @@
+"""Writes runs."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, literal, or_, select
+
+from canary.errors import StoreError
+from canary.model.nodes import NodeState
+from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
+from canary.store import settings, sizes
+from canary.store.lookup import chunks, ids_of
+from canary.store.schema import all_tables
+from canary.store.schema.base import Moment
+from canary.store.schema.runs import (
+    node_states,
+    nodes,
+    past_verdicts,
+    run_nodes,
+    runs,
+    series,
+    setups,
+    targets,
+)
+
+all_tables()  # Foreign keys name tables of other topics.
+
+
+def fingerprint(*parts: object) -> bytes:
+    """What makes a run the same run. Storing it again adds nothing."""
+    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest()
+
+
+def known(connection: Connection, fingerprints: Iterable[bytes]) -> dict[bytes, int]:
+    query = select(runs.c.fingerprint, runs.c.id)
+    return {
+        bytes(mark): run_id
+        for chunk in chunks(fingerprints)
+        for mark, run_id in connection.execute(query.where(runs.c.fingerprint.in_(chunk)))
+    }
+
+
+def insert(connection: Connection, details: Mapping[bytes, RunDetail]) -> dict[bytes, int]:
+    """Store the runs whose fingerprint is new. Returns the id of every one, old or new."""
+    ids = known(connection, details)
+    new = {mark: detail for mark, detail in details.items() if mark not in ids}
+    if not new:
+        return ids
+    _keep_simulation_apart(connection, {detail.run.source for detail in new.values()})
+    rows = _rows(connection, list(new.values()))
+    marked = [{**row, "fingerprint": mark} for mark, row in zip(new, rows, strict=True)]
+    inserted = connection.execute(runs.insert().returning(runs.c.fingerprint, runs.c.id), marked)
+    ids |= {bytes(mark): run_id for mark, run_id in inserted}
+    _link_nodes(connection, {ids[mark]: detail.run for mark, detail in new.items()})
+    return ids
+
+
+def replace_judgement(connection: Connection, detail: RunDetail, now: datetime) -> None:
+    """Give the stored run `detail.run.id` its new reading. The old verdict stays on record."""
+    run_id, judged = detail.run.id, list(_judgement_values(detail.run.judgement))
+    earlier = select(runs.c.id, literal(now, Moment), *(runs.c[name] for name in judged))
+    connection.execute(
+        past_verdicts.insert().from_select(
+            ["run_id", "replaced_at", *judged], earlier.where(runs.c.id == run_id)
+        )
+    )
+    connection.execute(runs.update().where(runs.c.id == run_id), _rows(connection, [detail])[0])
+    connection.execute(run_nodes.delete().where(run_nodes.c.run_id == run_id))
+    _link_nodes(connection, {run_id: detail.run})
+
+
+def series_ids(connection: Connection, keys: Iterable[SeriesKey]) -> dict[SeriesKey, int]:
+    return ids_of(connection, series, SeriesKey._fields, keys)
+
+
+def _keep_simulation_apart(connection: Connection, sources: set[Source]) -> None:
+    simulated = bool(settings.get(connection, settings.SIMULATED))
+    if any((source is Source.SIMULATED) != simulated for source in sources):
+        raise StoreError(
+            "Simulated and real runs cannot share a store", "Point --db or CANARY_DB elsewhere."
+        )
+
+
+def _judgement_values(judgement: Judgement) -> dict[str, Any]:
+    return {
+        "verdict": judgement.verdict.value,
+        "reasons": ",".join(judgement.reasons),
+        "busbw": judgement.busbw,
+        "floor": judgement.floor,
+        "baseline": judgement.baseline,
+        "baseline_limit": judgement.baseline_limit,
+        "baseline_id": judgement.baseline_id,
+        "proven": judgement.proven,
+    }
+
+
+def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str, Any]]:
+    series_id = series_ids(connection, (detail.run.key for detail in details))
+    used = [
+        {"nccl_version": d.run.nccl_version, "image": d.run.image, "command": dict(d.command)}
+        for d in details
+    ]
+    digests = [(fingerprint(setup).hex(),) for setup in used]
+    by_digest = dict(zip(digests, used, strict=True))
+    setup_id = ids_of(connection, setups, ["digest"], digests, by_digest)
+    return [
+        {
+            **_judgement_values(detail.run.judgement),
+            "at": detail.run.at,
+            "series_id": series_id[detail.run.key],
+            "setup_id": setup_id[digest],
+            "job_id": detail.job_id,
+            "log_id": detail.log_id,
+            "log_position": detail.log_position,
+            "source": detail.run.source.value,
+            "probe": detail.run.probe.value,
+            "rail": detail.run.rail,
+            "cell": detail.run.cell,
+            "problem": detail.problem,
+            "notes": detail.notes,
+            "sizes": sizes.encode(detail.rows),
+        }
+        for detail, digest in zip(details, digests, strict=True)
+    ]
+
+
+def _link_nodes(connection: Connection, by_id: Mapping[int, Run]) -> None:
+    members = [
+        (run_id, run, position, state, Target(state.name, run.probe, run.rail))
+        for run_id, run in sorted(by_id.items(), key=lambda item: (item[1].at, item[0]))
+        for position, state in enumerate(run.states)
+    ]
+    if not members:
+        return
+    _place_in_cells(connection, [(state.name, run) for _, run, _, state, _ in members])
+    state_id = ids_of(connection, node_states, NodeState._fields, (m[3] for m in members))
+    target_id = ids_of(connection, targets, Target._fields, (m[4] for m in members))
+    links, newest = [], {}
+    for run_id, run, position, state, target in members:
+        at = int(run.at.timestamp())
+        links.append(
+            {
+                "run_id": run_id,
+                "position": position,
+                "at": at,
+                "state_id": state_id[state],
+                "target_id": target_id[target],
+            }
+        )
+        if run.verdict is not Verdict.UNKNOWN:
+            newest[target] = {"target": target_id[target], "at": at, "run": run_id}
+    connection.execute(run_nodes.insert(), links)
+    if newest:
+        is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= bindparam("at"))
+        connection.execute(
+            targets.update()
+            .where(targets.c.id == bindparam("target"), is_newer)
+            .values(last_at=bindparam("at"), last_run_id=bindparam("run")),
+            list(newest.values()),
+        )
+
+
+def _place_in_cells(connection: Connection, members: Sequence[tuple[str, Run]]) -> None:
+    names = {name for name, _ in members}
+    stored = {
+        name
+        for chunk in chunks(names)
+        for name in connection.scalars(select(nodes.c.name).where(nodes.c.name.in_(chunk)))
+    }
+    if missing := [{"name": name, "cell": "", "cell_as_of": 0} for name in names - stored]:
+        connection.execute(nodes.insert(), missing)
+    placed = {
+        name: {"node": name, "now_in": run.cell, "at": int(run.at.timestamp())}
+        for name, run in members
+        if run.cell
+    }
+    if placed:
+        connection.execute(
+            nodes.update()
+            .where(nodes.c.name == bindparam("node"), nodes.c.cell_as_of <= bindparam("at"))
+            .values(cell=bindparam("now_in"), cell_as_of=bindparam("at")),
+            list(placed.values()),
+        )

@@ -1,0 +1,190 @@
+"""Reads runs. No query here grows with the length of the history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, func, select
+
+from canary.model.nodes import NodeState
+from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
+from canary.store import sizes
+from canary.store.lookup import chunks, could_be_id
+from canary.store.schema.queue import jobs
+from canary.store.schema.runs import (
+    node_states,
+    nodes,
+    past_verdicts,
+    run_nodes,
+    runs,
+    series,
+    setups,
+    targets,
+)
+
+_DAY_S = 86_400
+_VERDICTS, _PROBES, _SOURCES = ({m.value: m for m in kind} for kind in (Verdict, Probe, Source))
+_JUDGED = ("verdict", "reasons", "busbw", "floor", "baseline", "baseline_id", "baseline_limit")
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    cell: str | None = None
+    node: str | None = None
+    rail: str | None = None
+    sku: str | None = None
+    probe: Probe | None = None
+    verdict: Verdict | None = None
+    since: datetime | None = None
+
+
+def cells(connection: Connection) -> list[str]:
+    """Every cell with a measured node. The empty name holds the nodes of no known cell."""
+    return sorted(connection.scalars(select(nodes.c.cell).distinct()))
+
+
+def cells_of(connection: Connection, cell: str | None = None) -> dict[str, str]:
+    """Each measured node's cell."""
+    query = select(nodes.c.name, nodes.c.cell)
+    rows = connection.execute(query if cell is None else query.where(nodes.c.cell == cell))
+    return {name: its_cell for name, its_cell in rows}
+
+
+def last_measured(connection: Connection) -> dict[str, int]:
+    """When each node last passed or failed anything, in Unix seconds."""
+    query = select(targets.c.node, func.max(targets.c.last_at)).group_by(targets.c.node)
+    return {node: at for node, at in connection.execute(query) if at}
+
+
+def recent(
+    connection: Connection, cell: str, window: timedelta, also_nodes: Collection[str] = ()
+) -> list[Run]:
+    """The runs of a cell's nodes, oldest first.
+
+    Each target gives at least `window` of history before its newest pass or fail, however long
+    ago that was, and all since. `also_nodes` adds nodes that were last measured in another cell.
+    """
+    query = select(targets.c.id, targets.c.last_at)
+    found = set(connection.execute(query.join(nodes).where(nodes.c.cell == cell)))
+    for names in chunks(also_nodes):
+        found.update(connection.execute(query.where(targets.c.node.in_(names))))
+    # Targets share a query by the day, since a constant lets both databases use the index.
+    by_start = defaultdict(list)
+    for target_id, last_at in found:
+        start = (last_at or 0) - int(window.total_seconds())
+        by_start[start - start % _DAY_S].append(target_id)
+    run_ids: set[int] = set()
+    for start, target_ids in by_start.items():
+        since = select(run_nodes.c.run_id).where(run_nodes.c.at >= start)
+        for chunk in chunks(target_ids):
+            run_ids.update(connection.scalars(since.where(run_nodes.c.target_id.in_(chunk))).all())
+    return by_ids(connection, run_ids)
+
+
+def search(connection: Connection, where: RunFilter, limit: int | None = None) -> list[Run]:
+    """The newest runs that match, oldest first."""
+    return by_ids(connection, search_ids(connection, where, limit))
+
+
+def search_ids(connection: Connection, where: RunFilter, limit: int | None = None) -> list[int]:
+    query = select(runs.c.id).order_by(runs.c.at.desc(), runs.c.id.desc()).limit(limit)
+    for name in ("cell", "rail", "probe", "verdict"):
+        if (value := getattr(where, name)) is not None:
+            query = query.where(runs.c[name] == str(value))
+    if where.since:
+        query = query.where(runs.c.at >= where.since)
+    if where.sku:
+        query = query.where(
+            runs.c.series_id.in_(select(series.c.id).where(series.c.sku == where.sku))
+        )
+    if where.node:
+        of_node = select(run_nodes.c.run_id).join(targets).where(targets.c.node == where.node)
+        query = query.where(runs.c.id.in_(of_node))
+    return list(connection.scalars(query))
+
+
+def of_batch(connection: Connection, batch: str) -> list[Run]:
+    """The runs of the Jobs that were launched for a batch of requests."""
+    its_jobs = select(jobs.c.id).where(jobs.c.batch == batch)
+    query = select(runs.c.id).where(runs.c.job_id.in_(its_jobs))
+    return by_ids(connection, connection.scalars(query))
+
+
+def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
+    """Oldest first. An id that is not there is left out."""
+    ordered = sorted(filter(could_be_id, run_ids))
+    members: dict[int, list[int]] = defaultdict(list)
+    rows: list[Row[Any]] = []
+    plain = ("id", "at", "source", "probe", "rail", "cell", "series_id", "setup_id")
+    of_runs = select(*(runs.c[name] for name in (*plain, *_JUDGED, "proven")))
+    of_nodes = select(run_nodes.c.run_id, run_nodes.c.state_id).order_by(*run_nodes.primary_key)
+    for chunk in chunks(ordered):
+        rows += connection.execute(of_runs.where(runs.c.id.in_(chunk))).all()
+        links = connection.execute(of_nodes.where(run_nodes.c.run_id.in_(chunk))).all()
+        for run_id, state_id in links:
+            members[run_id].append(state_id)
+    state_ids = {state_id for ids in members.values() for state_id in ids}
+    states = {
+        row[0]: NodeState(*row[1:])
+        for row in _rows_by_id(connection, select(node_states), state_ids)
+    }
+    keys = {
+        row[0]: SeriesKey(*row[1:])
+        for row in _rows_by_id(connection, select(series), {row[6] for row in rows})
+    }
+    versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
+    software = {r[0]: r[1:] for r in _rows_by_id(connection, versions, {row[7] for row in rows})}
+    loaded = [
+        Run(
+            run_id,
+            at,
+            _SOURCES[source],
+            _PROBES[probe],
+            rail,
+            cell,
+            tuple([states[state_id] for state_id in members[run_id]]),
+            keys[series_id],
+            _judgement(*judged),
+            *software[setup_id],
+        )
+        for run_id, at, source, probe, rail, cell, series_id, setup_id, *judged in rows
+    ]
+    return sorted(loaded, key=lambda run: (run.at, run.id))
+
+
+def details(connection: Connection, run_ids: Iterable[int]) -> list[RunDetail]:
+    loaded = by_ids(connection, run_ids)
+    query = select(
+        *(runs.c[name] for name in ("id", "sizes", "notes")),
+        setups.c.command,
+        *(runs.c[name] for name in ("log_id", "log_position", "job_id", "problem")),
+    ).join_from(runs, setups)
+    extra = {row[0]: row[1:] for row in _rows_by_id(connection, query, [r.id for r in loaded])}
+    return [
+        RunDetail(run, sizes.decode(table), tuple(notes), *rest)
+        for run in loaded
+        for table, notes, *rest in [extra[run.id]]
+    ]
+
+
+def earlier_verdicts(connection: Connection, run_id: int) -> list[tuple[datetime, Judgement]]:
+    """Each verdict that the run had before, with the time when it was replaced."""
+    columns = (past_verdicts.c[name] for name in ("replaced_at", *_JUDGED, "proven"))
+    query = select(*columns).where(past_verdicts.c.run_id == run_id).order_by(past_verdicts.c.id)
+    return [(at, _judgement(*judged)) for at, *judged in connection.execute(query)]
+
+
+def _judgement(verdict: str, reasons: str, *figures: Any) -> Judgement:
+    return Judgement(_VERDICTS[verdict], tuple(reasons.split(",")) if reasons else (), *figures)
+
+
+def _rows_by_id(connection: Connection, query: Select[Any], ids: Iterable[int]) -> list[Row[Any]]:
+    """`query` selects the id first."""
+    id_column = query.selected_columns[0]
+    return [
+        row
+        for chunk in chunks(ids)
+        for row in connection.execute(query.where(id_column.in_(chunk)))
+    ]

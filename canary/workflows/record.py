@@ -1,0 +1,115 @@
+"""The one way from a log to the store: parse, judge, store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from canary.analysis.identify import Context
+from canary.analysis.verdict import judge
+from canary.catalog.catalog import Catalog
+from canary.model.baselines import Baseline
+from canary.model.jobs import Measurement, Outcome
+from canary.model.runs import UNKNOWN, RunDetail, SeriesKey, Source, Topology
+from canary.model.table import ParsedRun
+from canary.nccl.parse import parse_text
+from canary.nccl.secrets import scrub
+from canary.store import logs, recording
+from canary.store.database import Connection
+from canary.store.jobs import QueuedJob
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """A run that is ready to store. Making it needs no transaction."""
+
+    fingerprint: bytes
+    detail: RunDetail
+    log: logs.PackedLog | None
+
+
+def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> list[int]:
+    """Store the new ones with their logs. Returns every run's id, old or new, in order."""
+    stored = recording.known(connection, (item.fingerprint for item in judged))
+    new = [item for item in judged if item.fingerprint not in stored]
+    packed = [item.log for item in new if item.log]
+    log_ids = dict(zip(packed, logs.put(connection, packed, now), strict=True))
+    details = {
+        item.fingerprint: replace(item.detail, log_id=log_ids[item.log] if item.log else None)
+        for item in new
+    }
+    stored |= recording.insert(connection, details)
+    return [stored[item.fingerprint] for item in judged]
+
+
+def judge_outcome(
+    queued: QueuedJob,
+    outcome: Outcome,
+    source: Source,
+    catalog: Catalog,
+    baselines: Mapping[SeriesKey, Baseline],
+) -> list[Judged]:
+    """One run for each of a Job's measurements, however the Job ended."""
+    job, judged = queued.job, []
+    for measurement in job.measurements:
+        output = outcome.outputs[measurement.name]
+        text = scrub(output.log)
+        context = Context(
+            at=job.created_at,
+            source=source,
+            cell=job.cell,
+            rail=measurement.rail,
+            states=queued.states,
+            sku=queued.sku,
+            fabric=queued.fabric,
+            image=queued.image,
+            probe=job.probe,
+            measurement=measurement,
+            problem=output.problem,
+        )
+        detail = judge(sole_run(parse_text(text)), context, catalog, baselines)
+        said = (scrub(output.detail),) if output.detail else ()
+        judged.append(
+            Judged(
+                recording.fingerprint(job.name, measurement.name),
+                replace(detail, job_id=queued.id, notes=(*said, *detail.notes)),
+                logs.pack(text, f"{job.name}/{measurement.name}") if text else None,
+            )
+        )
+    return judged
+
+
+def sole_run(parsed: Sequence[ParsedRun]) -> ParsedRun:
+    """One measurement prints one table. Several mean a binary without MPI, which proves nothing."""
+    if not parsed:
+        return ParsedRun()
+    tables = [run for run in parsed if run.started] or parsed
+    failed = next((run for run in parsed if run.failure), tables[0])
+    return replace(
+        tables[0],
+        complete=tables[0].complete and (len(tables) == 1 or len(tables[0].hosts) == 1),
+        wrong=any(run.wrong for run in parsed),
+        failure=failed.failure,
+        failure_line=failed.failure_line,
+    )
+
+
+def context_of(detail: RunDetail) -> Context:
+    """What was known of a stored run, to judge its log again."""
+    run, key = detail.run, detail.run.key
+    fabric = Topology.parse(key.topology).fabric
+    measurement = Measurement.from_json(detail.command) if detail.command else None
+    return Context(
+        at=run.at,
+        source=run.source,
+        cell=run.cell,
+        rail=run.rail,
+        states=run.states,
+        sku=None if key.sku == UNKNOWN else key.sku,
+        fabric=None if fabric == UNKNOWN else fabric,
+        algorithm=None if key.algorithm == "auto" else key.algorithm,
+        collective=None if key.collective == UNKNOWN else key.collective,
+        image=run.image,
+        probe=run.probe if measurement else None,
+        measurement=measurement,
+        problem=detail.problem,
+    )

@@ -1,0 +1,12 @@
+"""Alembic's entry point. The store passes in its connection, inside a write transaction."""
+
+from alembic import context
+
+from canary.store.schema import all_tables
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=all_tables(),
+    transactional_ddl=True,
+)
+context.run_migrations()
