@@ -56,7 +56,7 @@ class Api:
         query = {"limit": _PAGE, **query}
         while True:
             page = self.get(path, **query)
-            query["continue"] = page["metadata"].get("continue")
+            query |= {"continue": page["metadata"].get("continue"), "resourceVersion": None}
             yield page
             if not query["continue"]:
                 return

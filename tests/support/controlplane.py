@@ -50,11 +50,11 @@ class ControlPlane:
     `qps` is the controllers' rate limit; None leaves Kubernetes' default.
     """
 
-    def __init__(self, folder, address="127.0.0.1", users=None, qps=500):
+    def __init__(self, folder, address="127.0.0.1", port=None, users=None, qps=500):
         self.folder = Path(folder)
         self.bin = kubernetes_bin()
         self.address = address
-        self.port = free_port(address)
+        self.port = port or free_port(address)
         self.url = f"https://{address}:{self.port}"
         self.authority = Authority(self.folder)
         self.ca = self.authority.certificate

@@ -15,12 +15,16 @@ from tests.support.servers import Server, conda_bin, free_port, spawn
 _NOBODY = 65534
 
 
+def postgres_bin():
+    return conda_bin(["postgresql=17"])
+
+
 class Postgres:
     """`stop()` is a crash: open connections break, and `start()` recovers what was committed."""
 
     def __init__(self, folder, settings):
         self.port = free_port()
-        self.bin = conda_bin(["postgresql=17"])
+        self.bin = postgres_bin()
         self._numbers = itertools.count(1)
         uid = os.getuid() or _NOBODY
         os.chown(folder, uid, -1)
