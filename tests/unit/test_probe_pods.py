@@ -199,3 +199,9 @@ def test_the_lowest_memlock_limit_of_any_pod_is_reported():
     assert read_transcript(PAIR, log).facts == {"memlock": "unlimited"}
     log += f"{MARK}host job-1 n2 8192\n"
     assert read_transcript(PAIR, log).facts == {"memlock": "8192 KiB"}
+
+
+def test_ranks_that_never_began_are_not_a_hang():
+    began = "# nThread 1 nGpus 1 minBytes 8 maxBytes 8 step: 2(factor) warmup iters: 1 iters: 1\n"
+    log = framed_log(PAIR, {"a": Output("", "hang"), "b": Output(began, "hang")})
+    assert problems(read_transcript(PAIR, log)) == ["launcher_error", "hang"]

@@ -13,10 +13,11 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from canary.cluster.taints import probe_tolerations
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.model.jobs import ProbeJob
-from canary.model.nodes import FAULT_TAINT, PREFIX
+from canary.model.nodes import PREFIX
 from canary.nccl.secrets import scrub
 
 Object = dict[str, Any]
@@ -62,7 +63,9 @@ def probe_objects(config: Config, job: ProbeJob, store_id: str) -> list[Object]:
         },
         "spec": _pod_spec(config, pool, job),
     }
-    batch = head("batch/v1", "Job") | {"spec": _job_spec(config, job) | {"template": template}}
+    batch: Object = head("batch/v1", "Job") | {
+        "spec": _job_spec(config, job) | {"template": template}
+    }
     if pool.queue:
         batch["metadata"]["labels"][QUEUE_LABEL] = pool.queue
         batch["spec"]["suspend"] = True
@@ -90,15 +93,6 @@ def redacted(objects: list[Object]) -> list[Object]:
             for container in item["spec"]["template"]["spec"]["containers"]:
                 container["args"] = [scrub(word) for word in container["args"]]
     return shown
-
-
-def probe_tolerations(config: Config, pool: Pool) -> list[Object]:
-    """A probe is how a node leaves a cordon or one of our taints, so it must get past them."""
-    keys = ("node.kubernetes.io/unschedulable", FAULT_TAINT, PREFIX + "quarantine")
-    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
-    if config.join.startup_taint:
-        tolerations.append({"key": config.join.startup_taint, "operator": "Exists"})
-    return [*tolerations, *(dict(toleration) for toleration in pool.tolerations)]
 
 
 def running_limit_s(job: ProbeJob) -> int:

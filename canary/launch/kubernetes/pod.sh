@@ -51,7 +51,8 @@ hold_peer() {
     [[ -s $HOME/peer.$index ]] && break
     [[ $error == "$reported" ]] || say waiting "$peer" "${error//[$'\r\n']/ }"
     reported=$error
-    nap
+    # A peer that is late is pulling its image, so spare the cluster's DNS.
+    if ((SECONDS < 10)); then nap; else sleep 1; fi
   done
   : >"$HOME/lost.$index"
 }

@@ -92,6 +92,9 @@ def _explain_ending(
     if ending == "0":
         return None, ""
     if ending == "timeout":
+        # Before its first line, all_reduce_perf has touched neither a GPU nor the fabric.
+        if len(frames.hosts) > 1 and not parse_text(text):
+            return "launcher_error", "mpirun did not start the ranks. Check the pool's `interface`."
         return "hang", f"It had not ended after {measurement.timeout_s} s."
     if ending.startswith("lost:") or ending in _KILLED:
         # What NCCL printed about a peer that was gone says nothing of the fabric.
@@ -103,7 +106,7 @@ def _explain_ending(
         return "pod_failed", f"The pod on {frames.hosts.get(pod, pod)} ended during the run."
     if ending in _NOT_RUN:
         return "start_failed", f"The image cannot run {measurement.argv[0]}."
-    if any(run.failure or run.wrong for run in parse_text(text)):
+    if any(run.failure or run.wrong or run.complete for run in parse_text(text)):
         return None, ""
     return "pod_failed", f"It ended with status {ending}."
 
