@@ -2,16 +2,44 @@
 
 from datetime import timedelta
 
+from pydantic import Field
+
 from canary.config.base import Duration, Settings
 
 
 class FindingSettings(Settings):
-    window: Duration = timedelta(days=7)  # of history, back from each target's newest result
+    window: Duration = Field(
+        default=timedelta(days=7),
+        description="How much history findings are drawn from, back from each newest result.",
+    )
+    passes_to_close: int = Field(
+        default=3,
+        ge=2,
+        le=16,
+        description="Passes in a row, each with another partner, that close a finding.",
+    )
 
 
 class Gates(Settings):
-    fresh_for: Duration = timedelta(days=7)
+    fresh_for: Duration = Field(
+        default=timedelta(days=7), description="How long a pass counts as evidence."
+    )
+    busy_share: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of a cell that may be busy and stand on older passing evidence.",
+    )
+    deadline: Duration = Field(
+        default=timedelta(minutes=30),
+        description="How long `gate node` and `gate cell --run` wait for their probes.",
+    )
 
 
 class Breaker(Settings):
-    pass
+    share: float = Field(
+        default=0.05,
+        gt=0,
+        le=1,
+        description="The share of a cell that may be taken out of service; at least one node may.",
+    )

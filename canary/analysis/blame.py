@@ -1,0 +1,207 @@
+"""When failures are too many to be chance, and when a port is proven to be their cause."""
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+
+from canary.analysis.ledger import Lane, Ledger, Record
+from canary.analysis.trials import Result, Trial, partners_in
+from canary.model.baselines import MIN_TOLERANCE
+from canary.model.runs import Probe
+
+# A healthy port may look this bad about once in 300,000 nights.
+FALSE_ALARM = 3e-6
+# The share of healthy runs that are slow by chance, and how many runs that belief is worth.
+USUAL_CHANCE = 0.02
+_PRIOR_RUNS = 500
+# A fault repeats its figure, and congestion seldom does.
+_CHANCE_OF_AGREEING = 0.05
+_HALF_RATE = 0.7  # of the baseline or floor; half the line rate is under it for both
+# Results this close in time are taken to describe the same state of the fabric.
+SITTING = timedelta(hours=12)
+# Nobody can order a retest for logs made elsewhere, so their witnesses may be older.
+_INGESTED_SITTING = timedelta(hours=36)
+
+
+class Chance:
+    """How often this cell's runs fail with nothing to blame: all ends went on to pass."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._runs = dict.fromkeys(Probe, 0)
+        self._flukes: dict[Probe, list[Trial]] = {probe: [] for probe in Probe}
+        for lane in ledger.lanes.values():
+            self._runs[lane.probe] += len(lane.successes) + len(lane.failures)
+            self._flukes[lane.probe] += [
+                trial
+                for trial in lane.failures
+                if not any(trial in end.doubts for end in lane.ends(trial))
+            ]
+
+    def apart_from(self, node: str, probe: Probe) -> float:
+        flukes = sum(node not in trial.nodes for trial in self._flukes[probe])
+        rate = (flukes + USUAL_CHANCE * _PRIOR_RUNS) / (self._runs[probe] + _PRIOR_RUNS)
+        return max(rate, USUAL_CHANCE)
+
+
+def beyond_chance(failures: Sequence[Trial], chance: float) -> bool:
+    """On a usual fabric, four failures are, and so are three that agree."""
+    odds = chance ** len(failures)
+    return odds * (_CHANCE_OF_AGREEING if _agree(failures) else 1) <= FALSE_ALARM
+
+
+def _agree(failures: Sequence[Trial]) -> bool:
+    ratios = [trial.ratio or 0 for trial in failures if trial.result is Result.SLOW]
+    if not ratios:
+        return True
+    return len(ratios) == len(failures) and max(ratios) - min(ratios) <= MIN_TOLERANCE
+
+
+def answers(success: Trial, failure: Trial) -> bool:
+    return success.result is Result.PASS or (
+        success.result is Result.WORKS and failure.result is not Result.SLOW
+    )
+
+
+def vouches(partner: Record, failure: Trial) -> bool:
+    """The partner passed soon after the failure, or was lent to it soon after a pass."""
+    sitting = _INGESTED_SITTING if failure.ingested else SITTING
+    lent = failure not in partner.results
+    cleared_since = failure not in partner.doubts or partner.good
+    earliest = failure.at - sitting if lent or failure.ingested else failure.at
+    return (lent or cleared_since or (failure.ingested and len(partner.doubts) == 1)) and any(
+        earliest <= trial.at <= failure.at + sitting and answers(trial, failure)
+        for trial in partner.results
+    )
+
+
+def controlled(lane: Lane, failure: Trial) -> bool:
+    """Others have passed since, so the rail as a whole was not at fault."""
+    earliest = failure.at - _INGESTED_SITTING if failure.ingested else failure.at
+    for trial in reversed(lane.successes):
+        if trial.at < earliest:
+            break
+        if answers(trial, failure):
+            return True
+    return False
+
+
+def confirmed(record: Record, chance: Chance) -> bool:
+    """Its unanswered failures are beyond chance, and two good partners show whose they are."""
+    doubts, lane = record.doubts, record.lane
+    if lane.probe is Probe.NVLINK:
+        if any(trial.corrupt for trial in record.failures) and not record.cleared:
+            return True
+        # A hang on every node is more likely our image than their hardware.
+        if not lane.successes and all(trial.result is Result.SUSPECT for trial in doubts):
+            return False
+        return len(doubts) > 1 and beyond_chance(doubts, chance.apart_from(record.node, lane.probe))
+    if len(doubts) < 2 or not controlled(lane, doubts[0]):
+        return False
+    witnesses = {
+        frozenset(trial.nodes)
+        for trial in doubts
+        if all(end is record or vouches(end, trial) for end in lane.ends(trial))
+    }
+    if len(witnesses) < 2:
+        return False
+    # Three nodes can offer no third witness.
+    if record.results == doubts and all(map(_gross, doubts)) and record.peers == 2:
+        return True
+    return beyond_chance(doubts, chance.apart_from(record.node, lane.probe))
+
+
+def _gross(trial: Trial) -> bool:
+    return trial.result is not Result.SLOW or (trial.ratio or 0) < _HALF_RATE
+
+
+def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
+    """It fails clearly more often than the cell does, and not with one partner alone."""
+    failures = record.failures
+    if len(failures) < 3 or len(failures) == len(record.results) or record.cleared:
+        return False
+    alone = record.lane.probe is Probe.NVLINK
+    if not alone and len({frozenset(trial.nodes) for trial in failures}) < 2:
+        return False
+    # Failures in one unbroken stretch are a case for `confirmed`, which asks for witnesses.
+    if not passed_between(record, failures):
+        return False
+    rate = chance.apart_from(record.node, record.lane.probe)
+    return relapse or _binomial_tail(len(failures), len(record.results), rate) <= FALSE_ALARM
+
+
+def passed_between(record: Record, failures: Sequence[Trial]) -> bool:
+    span = record.results[record.results.index(failures[0]) : record.results.index(failures[-1])]
+    return any(not trial.failed for trial in span)
+
+
+def _binomial_tail(k: int, n: int, p: float) -> float:
+    # By hand, because importing SciPy would take most of the second that `status` has.
+    log_n = math.lgamma(n + 1)
+    return sum(
+        math.exp(
+            log_n
+            - math.lgamma(i + 1)
+            - math.lgamma(n - i + 1)
+            + i * math.log(p)
+            + (n - i) * math.log1p(-p)
+        )
+        for i in range(k, n + 1)
+    )
+
+
+def route_failures(route: Sequence[Trial], passes_to_close: int) -> list[Trial]:
+    """The failures of a group of nodes that the same group has not since answered."""
+    failures: list[Trial] = []
+    passes = 0
+    for trial in route:
+        passes = 0 if trial.failed else passes + 1
+        if trial.failed:
+            failures.append(trial)
+        else:
+            failures = [
+                failure
+                for failure in failures
+                if (failure.corrupt and passes < passes_to_close) or not _repeats(trial, failure)
+            ]
+    return failures
+
+
+def _repeats(success: Trial, failure: Trial) -> bool:
+    same = success.run.probe is failure.run.probe and (
+        success.run.key.collective == failure.run.key.collective
+    )
+    return answers(success, failure) and (same or not success.ingested)
+
+
+def ends_work_elsewhere(ledger: Ledger, failures: Sequence[Trial]) -> bool:
+    """Each end has done clearly better with another partner, so the route is what differs."""
+    first = failures[0]
+    group = set(first.nodes)
+    earliest = first.at - _INGESTED_SITTING if first.ingested else first.at
+    slow = [trial.ratio or 0 for trial in failures if trial.result is Result.SLOW]
+    better = min(slow) + MIN_TOLERANCE if slow else 0
+    return all(
+        any(
+            trial.at >= earliest
+            and answers(trial, first)
+            and (first.corrupt or partners_in([trial], node) - group)
+            and (not slow or (trial.ratio or 0) >= better)
+            for trial in end.results
+        )
+        for node in first.nodes
+        for end in [ledger.lanes[first.run.probe, first.run.rail].records[node]]
+    )
+
+
+def bad_route(ledger: Ledger, failures: Sequence[Trial], chance: Chance) -> bool:
+    """Wrong values are never chance, and two errors or hangs on one route are not either."""
+    first = failures[0]
+    repeated = (
+        any(trial.corrupt for trial in failures)
+        or sum(trial.result is not Result.SLOW for trial in failures) > 1
+        or (
+            len(failures) > 2
+            and beyond_chance(failures, chance.apart_from(first.nodes[0], first.run.probe))
+        )
+    )
+    return repeated and ends_work_elsewhere(ledger, failures)

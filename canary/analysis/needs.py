@@ -1,0 +1,287 @@
+"""What a request still needs, target by target: its conclusion, or the next run to make."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from canary.analysis import blame
+from canary.analysis.diagnosis import Diagnosis
+from canary.analysis.ledger import Record
+from canary.analysis.scope import BLAMING, SHARED, by_node, covers
+from canary.analysis.trials import Result, Trial, partners_in, voided_by
+from canary.model.findings import Event, Finding, Kind, Origin
+from canary.model.jobs import Request, Trigger
+from canary.model.nodes import Node
+from canary.model.runs import Probe, Target, Verdict, worst
+
+ROUNDS = 4
+CANNOT_TELL = "cannot_tell"
+NO_PARTNER = "no_partner"
+_BACK_OFF = (timedelta(minutes=1), timedelta(minutes=5), timedelta(minutes=25))
+
+
+class Conclusion(NamedTuple):
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()
+
+
+def combined(conclusions: Sequence[Conclusion]) -> Conclusion:
+    verdict = worst(conclusion.verdict for conclusion in conclusions)
+    reasons = (code for each in conclusions if each.verdict is verdict for code in each.reasons)
+    return Conclusion(verdict, tuple(dict.fromkeys(reasons)))
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """A run that a target should have."""
+
+    target: Target
+    otherwise: Conclusion | None = None  # what stands without it; None if there is no result yet
+    tried: frozenset[str] = frozenset()  # partners that would add little
+    new_partner: bool = False  # those partners would add nothing
+    group: tuple[str, ...] = ()  # exactly these nodes, to try a route again
+    failures: int = 0  # in a row, during this request
+    optional: bool = False  # not worth waiting for a tenant
+    not_before: datetime | None = None
+
+    @property
+    def retest(self) -> bool:
+        return self.otherwise is not None
+
+
+class Assessor:
+    def __init__(self, diagnosis: Diagnosis, events: Iterable[Event]) -> None:
+        self._ledger = diagnosis.ledger
+        self._findings = by_node(diagnosis.open)
+        self._events: dict[str, list[Event]] = {}
+        for event in events:
+            self._events.setdefault(event.node, []).append(event)
+
+    def assess(self, request: Request, node: Node, target: Target) -> Conclusion | Need:
+        record = self._ledger.record(target)
+        if record is None:
+            return Need(target)
+        own = self._since(request, node, record.results)
+        aside = self._since(request, node, record.aside)
+        step = self._next(request, record, own, aside)
+        if isinstance(step, Conclusion) or not aside:
+            return step
+
+        newest = own[-1].run.id if own else -1
+        voids = [t for t in aside if t.result is Result.VOID and t.run.id > newest]
+        if voids and (step.optional or not request.patient or len(voids) > len(_BACK_OFF)):
+            ours = voids[-1].run.judgement.reasons
+            if step.otherwise and (step.optional or step.otherwise.verdict is Verdict.FAIL):
+                return step.otherwise
+            return Conclusion(Verdict.UNKNOWN, ours)
+        if sum(trial.result is not Result.VOID for trial in aside) >= 2 * ROUNDS:
+            return step.otherwise or Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
+        return (
+            replace(
+                step,
+                tried=step.tried | partners_in(aside, node.name),
+                not_before=voids[-1].at + _BACK_OFF[len(voids) - 1] if voids else None,
+            )
+            if not step.new_partner or voids
+            else step
+        )
+
+    def witnesses(self, request: Request, target: Target) -> Iterator[Need]:
+        """Runs of a doubtful target's partners, which may have no request of their own."""
+        record = self._ledger.record(target)
+        if record is None or self._covering(target, BLAMING | SHARED):
+            return
+        for failure in record.failures:
+            if failure.at < request.created_at:
+                continue
+            unproven = len(record.doubts) > 1 and failure in record.doubts
+            for end in record.lane.ends(failure):
+                since = [t for t in (*end.results, *end.aside) if t.at >= request.created_at]
+                if (
+                    end is record
+                    or len(since) >= ROUNDS
+                    or any(trial.result is Result.VOID for trial in since)
+                    or self._covering(end.target, BLAMING | SHARED)
+                ):
+                    continue
+                if end.doubts or (
+                    unproven
+                    and not (
+                        blame.vouches(end, failure)
+                        and blame.controlled(record.lane, record.doubts[0])
+                    )
+                ):
+                    yield Need(
+                        end.target,
+                        Conclusion(Verdict.UNKNOWN),
+                        frozenset(partners_in(since, end.node)),
+                        new_partner=True,
+                        failures=len(end.doubts),
+                        optional=True,
+                    )
+
+    def _since(self, request: Request, node: Node, trials: Sequence[Trial]) -> list[Trial]:
+        events = self._events.get(node.name, ())
+        return [
+            trial
+            for trial in trials
+            if trial.at >= request.created_at
+            and not trial.ingested
+            and (trial.result is Result.VOID or not voided_by(trial, node, events))
+        ]
+
+    def _covering(self, target: Target, kinds: Iterable[Kind]) -> list[Finding]:
+        return [
+            finding
+            for finding in self._findings.get(target.node, ())
+            if finding.origin is Origin.RUNS and finding.kind in kinds and covers(finding, target)
+        ]
+
+    def _next(
+        self, request: Request, record: Record, own: list[Trial], aside: list[Trial]
+    ) -> Conclusion | Need:
+        target = record.target
+        lost = [trial for trial in aside if trial.failed]
+        if lost and (explained := self._explained(target, lost)):
+            return explained
+        if not own:
+            unjudged = [trial for trial in aside if trial.result is Result.WORKS]
+            return _verdict_of(unjudged[-1]) if unjudged else Need(target)
+        failures = [trial for trial in own if trial.failed]
+        if own[-1].result is Result.WORKS and not failures:
+            return _verdict_of(own[-1])
+
+        if accusing := self._covering(target, BLAMING):
+            if failures or not record.cleared:
+                return _closing(request, record, failures, accusing[0])
+        elif record.doubts:
+            shared = self._covering(target, SHARED)
+            if shared and failures and shared[0].opened_at < request.created_at:
+                return _verdict_of(failures[-1])
+            return self._retest(request, record, own, named=bool(shared))
+        return self._recheck(request, record, own) or _verdict_of(own[-1])
+
+    def _explained(self, target: Target, lost: list[Trial]) -> Conclusion | None:
+        """Failures that were taken off this target's account, yet are its own all the same."""
+        for finding in self._findings.get(target.node, ()):
+            if finding.origin is not Origin.RUNS:
+                continue
+            for trial in lost:
+                if finding.kind is Kind.PATH:
+                    if set(trial.nodes) == set(finding.nodes) and covers(finding, target):
+                        return Conclusion(Verdict.FAIL, trial.run.judgement.reasons)
+                elif target.probe is Probe.FABRIC and not covers(finding, target):
+                    return _verdict_of(trial)
+        return None
+
+    def _retest(
+        self, request: Request, record: Record, own: list[Trial], *, named: bool
+    ) -> Conclusion | Need:
+        failures = [trial for trial in own if trial.failed]
+        otherwise = Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
+        if failures:
+            verdict = Verdict.FAIL if _has_failed(failures) else Verdict.UNKNOWN
+            reasons = dict.fromkeys(trial.reason for trial in failures)
+            otherwise = Conclusion(verdict, (*reasons, *[CANNOT_TELL] * (not named)))
+        in_a_row = len(own) - max((i + 1 for i, t in enumerate(own) if not t.failed), default=0)
+        if len(_episode(own)) >= ROUNDS or (
+            named
+            and in_a_row >= ROUNDS - 1
+            and not any(blame.controlled(record.lane, trial) for trial in failures)
+        ):
+            return otherwise
+        if len(failures) > 1 and (again := self._suspect_route(request, record, failures[-1])):
+            return replace(again, otherwise=otherwise, optional=False)
+        tried = partners_in([*own, *record.doubts], record.node)
+        return Need(record.target, otherwise, frozenset(tried), failures=in_a_row)
+
+    def _recheck(self, request: Request, record: Record, own: list[Trial]) -> Need | None:
+        """Runs beyond a pass: for a route that failed, and for findings that passes close."""
+        target, passed = record.target, _verdict_of(own[-1])
+        for trial in own:
+            if trial.failed and (again := self._suspect_route(request, record, trial)):
+                return replace(again, otherwise=passed)
+        needed = record.lane.passes_to_close
+        for finding in self._findings.get(target.node, ()):
+            if not covers(finding, target):
+                continue
+            if finding.kind is Kind.PATH and finding.origin is Origin.RUNS:
+                if sum(set(trial.nodes) == set(finding.nodes) for trial in own) < needed:
+                    return Need(target, passed, group=finding.nodes, optional=True)
+            elif finding.kind is Kind.PORT and finding.origin is Origin.FLAP:
+                tried = frozenset(partners_in(own, target.node))
+                if len(tried) < needed:
+                    return Need(target, passed, tried, new_partner=True, optional=True)
+        return None
+
+    def _suspect_route(self, request: Request, record: Record, failure: Trial) -> Need | None:
+        """Both ends passed with others. Only the same pair can tell chance from a bad path."""
+        if len(failure.nodes) != 2:
+            return None
+        lane = record.lane
+        route = self._ledger.route(failure.nodes, lane.rail)
+        failures = blame.route_failures(route, lane.passes_to_close)
+        if not failures or not blame.ends_work_elsewhere(self._ledger, failures):
+            return None
+        if any(set(end.doubts) - set(failures) for end in lane.ends(failure)):
+            return None
+        # A first repeat that fails needs a round after it.
+        rounds_left = ROUNDS - max(self._rounds(request, n, lane.probe) for n in failure.nodes)
+        if rounds_left < (2 if len(failures) == 1 else 1):
+            return None
+        return Need(record.target, group=failure.nodes, optional=True)
+
+    def _rounds(self, request: Request, node: str, probe: Probe) -> int:
+        """The Jobs that the node has been in: a new one brings a new partner or repeats a rail."""
+        trials = [
+            trial
+            for record in self._ledger.records_of(node)
+            if record.lane.probe is probe
+            for trial in (*record.results, *record.aside)
+            if trial.at >= request.created_at
+        ]
+        rounds, nodes, rails = 0, set[str](), set[str]()
+        for trial in sorted(trials, key=lambda trial: trial.run.id):
+            if set(trial.nodes) != nodes or trial.run.rail in rails:
+                rounds, nodes, rails = rounds + 1, set(trial.nodes), set()
+            rails.add(trial.run.rail)
+        return rounds
+
+
+def _closing(
+    request: Request, record: Record, failures: list[Trial], finding: Finding
+) -> Conclusion | Need:
+    """The target stands accused. A person who asks is allowed one failure, which may be chance."""
+    otherwise = Conclusion(Verdict.UNKNOWN, (NO_PARTNER,))
+    if failures:
+        otherwise = Conclusion(Verdict.FAIL, failures[-1].run.judgement.reasons)
+        new = finding.opened_at >= request.created_at
+        if new or len(failures) > 1 or failures[0].corrupt or request.trigger is Trigger.NIGHTLY:
+            return otherwise
+    elif not record.failures and record.cleared:
+        return _verdict_of(record.results[-1])
+    if record.cleared:
+        return _verdict_of(record.results[-1])
+    passes = record.passes
+    tried = frozenset(partners_in(passes or failures, record.node))
+    return Need(
+        record.target, otherwise, tried, new_partner=bool(passes) and record.partners_to_close > 0
+    )
+
+
+def _episode(own: list[Trial]) -> list[Trial]:
+    """The trials from the failure that began the present doubt; two passes end an earlier one."""
+    start = 0
+    for index, trial in enumerate(own):
+        if trial.failed and not any(earlier.failed for earlier in own[max(0, index - 2) : index]):
+            start = index
+    return own[start:]
+
+
+def _has_failed(failures: Iterable[Trial]) -> bool:
+    return any(trial.run.verdict is Verdict.FAIL for trial in failures)
+
+
+def _verdict_of(trial: Trial) -> Conclusion:
+    return Conclusion(trial.run.verdict, trial.run.judgement.reasons)

@@ -1,0 +1,284 @@
+"""Chooses who runs with whom, among one pool's idle nodes."""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from canary.analysis.blame import SITTING
+from canary.analysis.diagnosis import Diagnosis
+from canary.analysis.needs import ROUNDS, Need
+from canary.analysis.scope import BLAMING, by_node
+from canary.config.pools import Pool
+from canary.model.findings import Kind, Origin
+from canary.model.jobs import Assignment
+from canary.model.nodes import PREFIX, Node
+from canary.model.runs import Probe
+
+_QUARANTINE = PREFIX + "quarantine"
+
+
+@dataclass(slots=True)
+class Wants:
+    """All that the open requests ask of one node."""
+
+    needs: dict[Probe, dict[str, Need]] = field(default_factory=dict)  # by probe, then rail
+    partners: tuple[str, ...] = ()  # for first runs; empty for anyone
+    patient: bool = False
+    group_later: bool = False  # it will want a group once its other probes are done
+
+    def add(self, need: Need) -> None:
+        self.needs.setdefault(need.target.probe, {}).setdefault(need.target.rail, need)
+
+    def of(self, probe: Probe) -> dict[str, Need]:
+        return self.needs.get(probe, {})
+
+
+_NOTHING = Wants()
+
+
+class Fit(NamedTuple):
+    """What is wrong with a partner, the gravest first."""
+
+    suspect: int  # on so many of the rails in question
+    unproven: int
+    tried: int
+    wrong_leaf: bool
+
+
+class Matchmaker:
+    def __init__(
+        self,
+        pool: Pool,
+        nodes: Sequence[Node],
+        in_flight: Collection[str],
+        wants: Mapping[str, Wants],
+        diagnosis: Diagnosis,
+        now: datetime,
+    ) -> None:
+        self._pool, self._wants, self._now = pool, wants, now
+        self._ledger = diagnosis.ledger
+        self._findings = by_node(diagnosis.open)
+        # A different order each day, so that ties fall differently.
+        shuffled = sorted(
+            nodes, key=lambda n: zlib.crc32(f"{n.name}{now.date()}".encode()) * 2654435761 % 2**32
+        )
+        usable = [node for node in shuffled if node.name in wants or self._may_be_lent(node)]
+        self._running = [node for node in usable if node.name in in_flight]
+        idle = [node for node in usable if node.name not in in_flight]
+        self._busy = [node for node in idle if node.obstacle]
+        self.free = {node.name: node for node in idle if not node.obstacle}
+        self._taken: list[Node] = []
+        self._standing: dict[tuple[str, Probe], tuple[set[str], set[str], set[str]]] = {}
+        self._unpaired = Counter(n.leaf for n in self.free.values() if self._of(n).of(Probe.RAIL))
+
+    @property
+    def active(self) -> bool:
+        """Some of our own Jobs will end, and may change what is possible."""
+        return bool(self._running or self._taken)
+
+    def could_help(self, need: Need) -> bool:
+        """A node that it has not run with is only busy."""
+        return any(node.name not in need.tried for node in self._busy)
+
+    def assign(self, node: Node) -> Assignment | None:
+        """Rails first, while partners are many; NVLink fills the gaps; groups come last."""
+        wants = self._wants[node.name]
+        assignment = self._match(node, Probe.RAIL) if wants.of(Probe.RAIL) else None
+        if assignment is None and (alone := wants.of(Probe.NVLINK)):
+            assignment = Assignment(Probe.NVLINK, (node.name,), retest=alone[""].retest)
+        if assignment is None and wants.of(Probe.FABRIC):
+            assignment = self._match(node, Probe.FABRIC)
+        for name in assignment.nodes if assignment else ():
+            member = self.free.pop(name)
+            self._taken.append(member)
+            self._unpaired[member.leaf] -= bool(self._of(member).of(Probe.RAIL))
+        return assignment
+
+    def _of(self, node: Node) -> Wants:
+        return self._wants.get(node.name, _NOTHING)
+
+    def _may_be_lent(self, node: Node) -> bool:
+        return not any(taint.key == _QUARANTINE for taint in node.taints) and not any(
+            finding.origin is Origin.SILICON for finding in self._findings.get(node.name, ())
+        )
+
+    def _match(self, node: Node, probe: Probe) -> Assignment | None:
+        needs = list(self._of(node).of(probe).values())
+        open_ended = [need for need in needs if not need.group]
+        if not open_ended:
+            group = needs[0].group
+            if not all(name in self.free for name in group):
+                return None
+            rails = [need.target.rail for need in needs if need.group == group]
+            return self._assignment(probe, group, rails, retest=True)
+        if probe is Probe.RAIL:
+            return self._pair(node, open_ended)
+        return self._group(node, open_ended[0])
+
+    def _assignment(
+        self, probe: Probe, nodes: Iterable[str], rails: Collection[str], *, retest: bool
+    ) -> Assignment:
+        ordered = tuple(rail for rail in self._pool.rails if rail in rails)
+        return Assignment(probe, tuple(sorted(nodes)), ordered, retest)
+
+    def _rails_by_standing(self, name: str, probe: Probe) -> tuple[set[str], set[str], set[str]]:
+        """The rails on which the node is suspect, has no pass, and has no recent pass."""
+        if (name, probe) not in self._standing:
+            rails = list(self._pool.rails) if probe is Probe.RAIL else [""]
+            suspect, unproven, stale = set[str](), set[str](), set[str]()
+            for rail in rails:
+                lane = self._ledger.lanes.get((probe, rail))
+                record = lane.records.get(name) if lane else None
+                if record is None or not record.good:
+                    (suspect if record and record.failing else unproven).add(rail)
+                elif self._now - record.results[-1].at > SITTING:
+                    stale.add(rail)
+            for finding in self._findings.get(name, ()):
+                if finding.kind in BLAMING or finding.kind is Kind.LEAF:
+                    on_one = finding.rail and probe is Probe.RAIL
+                    suspect.update([finding.rail] if on_one else rails)
+            if probe is Probe.FABRIC and self._rails_by_standing(name, Probe.RAIL)[0]:
+                suspect.add("")
+            self._standing[name, probe] = suspect, unproven, stale
+        return self._standing[name, probe]
+
+    def _candidates(self, node: Node, needs: Sequence[Need], among: Iterable[Node]) -> list[Node]:
+        barred = {node.name}.union(*(need.tried for need in needs if need.new_partner))
+        only = () if all(need.retest for need in needs) else self._of(node).partners
+        return [n for n in among if n.name not in barred and (not only or n.name in only)]
+
+    def _pair(self, node: Node, needs: Sequence[Need]) -> Assignment | None:
+        rails = {need.target.rail for need in needs}
+        retested = {need.target.rail for need in needs if need.retest}
+        tried = Counter(name for need in needs for name in need.tried)
+        failures = max(need.failures for need in needs)
+        met = self._last_met(node.name)
+
+        def fit(other: Node) -> Fit:
+            suspect, unproven, _ = self._rails_by_standing(other.name, Probe.RAIL)
+            doubtful = len(suspect & rails)
+            # Where everything fails across leaves, a run inside one shows which side is at fault.
+            inside = failures == 2 and doubtful > 0
+            same_leaf = bool(node.leaf) and other.leaf == node.leaf
+            return Fit(doubtful, len(unproven & retested), tried[other.name], same_leaf != inside)
+
+        def cost(other: Node) -> tuple[object, ...]:
+            theirs = self._of(other).of(Probe.RAIL)
+            if retested:
+                stale = self._rails_by_standing(other.name, Probe.RAIL)[2]
+                wanted = (
+                    bool(stale & rails),
+                    any(n.group or not n.retest for n in theirs.values()),
+                )
+                return fit(other), wanted, other.cordoned, met.get(other.name, 0)
+            # Those who need a run themselves come first, whatever their past; and from the
+            # fullest leaf, so that the last pairs can cross leaves too.
+            mutual = any(not need.retest for need in theirs.values())
+            return (
+                tried[other.name],
+                not mutual,
+                Fit(0, 0, 0, fit(other).wrong_leaf) if mutual else fit(other),
+                met.get(other.name, 0),
+                -self._unpaired[other.leaf] if mutual else other.cordoned,
+            )
+
+        partner = min(self._candidates(node, needs, self.free.values()), key=cost, default=None)
+        if partner is None:
+            return None
+        flaws = fit(partner)
+        if (retested or flaws.wrong_leaf or flaws.tried) and any(flaws):
+            if any(fit(n) < flaws for n in self._candidates(node, needs, self._running)):
+                return None
+            taken = self._candidates(node, needs, self._taken)
+            if flaws.suspect and flaws.tried and any(not tried[other.name] for other in taken):
+                return None
+        if flaws.suspect and not self._worth_trying(node, needs, repeat=bool(flaws.tried)):
+            return None
+
+        suspect = self._rails_by_standing(node.name, Probe.RAIL)[0]
+        theirs = [
+            need
+            for rail, need in self._of(partner).of(Probe.RAIL).items()
+            if not need.group and not (need.retest and (rail in suspect or node.name in need.tried))
+        ]
+        rails.update(need.target.rail for need in theirs)
+        retest = all(need.retest for need in (*needs, *theirs))
+        return self._assignment(Probe.RAIL, (node.name, partner.name), rails, retest=retest)
+
+    def _worth_trying(self, node: Node, needs: Sequence[Need], *, repeat: bool) -> bool:
+        """A doubtful partner can rule out chance, but cannot show whose fault it is."""
+        if not any(need.retest for need in needs):
+            return not repeat or any(need.not_before for need in needs)
+        can_wait = self._of(node).patient and any(map(self.could_help, needs))
+        return min(need.failures for need in needs) < ROUNDS - 1 - can_wait
+
+    def _last_met(self, name: str) -> dict[str, int]:
+        """The newest run with each partner, on the first rail: a sweep covers them all."""
+        for record in self._ledger.records_of(name):
+            if record.lane.probe is Probe.RAIL:
+                return {other: trial.run.id for trial in record.results for other in trial.nodes}
+        return {}
+
+    def _group(self, node: Node, need: Need) -> Assignment | None:
+        def waits(other: Node) -> bool:
+            theirs = self._of(other).of(Probe.FABRIC).get("")
+            return theirs is not None and not theirs.retest
+
+        def suspect(other: Node) -> bool:
+            return bool(self._rails_by_standing(other.name, Probe.FABRIC)[0])
+
+        def eligible(among: Iterable[Node]) -> list[Node]:
+            """A known fault would only fail the group, unless that node is being tested too."""
+            others = self._candidates(node, [replace_barred(need)], among)
+            return [n for n in others if not suspect(n) or self._of(n).of(Probe.FABRIC)]
+
+        free = eligible(self.free.values())
+        coming = eligible([*self._running, *self._taken])
+        busy = eligible(self._busy) if self._of(node).patient else []
+        size = min(self._pool.group_size, 1 + len(free) + len(coming) + len(busy))
+        if size < 2 or len(free) < size - 1:
+            return None
+
+        members = [node]
+        waiting = Counter(other.leaf for other in free if waits(other))
+        while len(members) < size:
+            leaves = Counter(member.leaf for member in members)
+            ranked = [
+                (
+                    suspect(n),
+                    waits(n) == need.retest,
+                    n.name in need.tried,
+                    leaves[n.leaf],
+                    -waiting[n.leaf],
+                    i,
+                )
+                for i, n in enumerate(free)
+            ]
+            members.append(free.pop(min(ranked)[-1]))
+        others = members[1:]
+        if need.retest:
+            if any(map(suspect, others)) and (
+                any(not suspect(other) for other in coming)
+                or not self._worth_trying(node, [need], repeat=True)
+            ):
+                return None
+        elif (
+            not all(map(waits, others))
+            and any(waits(other) or self._of(other).group_later for other in [*coming, *free])
+            and self.active
+        ):
+            return None  # top up only the last group
+        one_leaf = all(other.leaf == node.leaf for other in others)
+        if one_leaf and any(other.leaf != node.leaf for other in coming):
+            return None
+        if need.new_partner and need.tried.issuperset(other.name for other in others):
+            return None
+        names = [member.name for member in members]
+        return self._assignment(Probe.FABRIC, names, (), retest=need.retest)
+
+
+def replace_barred(need: Need) -> Need:
+    return Need(need.target, need.otherwise)
