@@ -65,6 +65,7 @@ def _shared_options(
 
 def execute(arguments: Sequence[str], session: Session | None = None) -> int:
     session = session or Session()
+    session.arguments = arguments
     root = typer.main.get_command(app)
     try:
         # Typer's own main loop would exit 1, which means "fail", on Ctrl-C or a closed pipe.

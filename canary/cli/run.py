@@ -1,3 +1,196 @@
+"""`canary run`: probe now, and wait."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from canary.cli import options
+from canary.cli.command import command
+from canary.cli.output import exit_for, print_table, say
+from canary.cli.probing import show_progress
+from canary.cli.run_output import explain, print_runs, run_json
+from canary.cli.session import Session
+from canary.errors import ClusterError, Exit, UsageError
+from canary.model.nodes import Node
+from canary.model.runs import Probe, Target, Verdict
+
+if TYPE_CHECKING:
+    from canary.scheduler.foreground import Result
+    from canary.scheduler.selection import Selection
+
 app = typer.Typer()
+
+
+@command(app, "run")
+def run(
+    session: Session,
+    rail: Annotated[
+        list[str] | None, typer.Option(help="Only this rail, with the rail probe. Repeatable.")
+    ] = None,
+    node: Annotated[list[str] | None, typer.Option(help="Only this node. Repeatable.")] = None,
+    cell: Annotated[str | None, typer.Option(help="Only this cell.")] = None,
+    probe: Annotated[list[Probe] | None, typer.Option(help="Only this probe. Repeatable.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for busy nodes, rather than leave them untested.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(help="What is not concluded by then is unknown.")] = "1h",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the objects as YAML, and launch nothing.")
+    ] = False,
+    local: Annotated[bool, typer.Option("--local", help="Probe this machine's own GPUs.")] = False,
+) -> Exit:
+    """Probe idle nodes now, retest what is doubtful, and wait for the conclusion.
+
+    It exits 0 only if every selected node passed. A node left untested makes it 3.
+    """
+    from canary.scheduler.foreground import Errand, probe_now
+    from canary.scheduler.selection import Selection
+
+    limit = options.duration("--timeout", timeout)
+    selection = Selection(node or (), cell, rail or (), probe or ())
+    if local:
+        if rail or node or cell or set(selection.probes) - {Probe.NVLINK}:
+            raise UsageError(
+                "--local runs the nvlink probe on this machine alone",
+                "Leave out --rail, --node, --cell and --probe.",
+            )
+        return _run_locally(session, limit, wait=wait, dry_run=dry_run)
+    session.require_pools()
+    selection.check(session.config)
+    if dry_run:
+        return _dry_run(session, selection)
+    fleet, launcher = session.cluster()
+    nodes = fleet.nodes()
+    errand = Errand(
+        _targets(session, selection, nodes),
+        timeout=limit,
+        patient=wait,
+        partners=tuple(selection.nodes) if len(set(selection.nodes)) > 1 else (),
+    )
+    result = probe_now(
+        session.site, fleet, launcher, errand, lambda tick: show_progress(session, tick)
+    )
+    return _report(session, result, nodes)
+
+
+def _targets(
+    session: Session, selection: "Selection", nodes: Sequence[Node]
+) -> Mapping[str, Sequence[Target]]:
+    if targets := selection.targets(session.config, nodes):
+        return targets
+    raise ClusterError(
+        "No node matches a pool, so nothing was tested", "Check each `nodeSelector`."
+    )
+
+
+def _run_locally(session: Session, limit: timedelta, *, wait: bool, dry_run: bool) -> Exit:
+    import shlex
+
+    from canary.launch.local import LocalMachine
+    from canary.model.jobs import Assignment
+    from canary.nccl.probes import build_job
+    from canary.scheduler.foreground import Errand, probe_now
+
+    machine = LocalMachine(session.config, session.site.catalog)
+    (node,) = nodes = machine.nodes()
+    config = session.config.model_copy(update={"pools": (machine.pool,)})
+    if dry_run:
+        assignment = Assignment(Probe.NVLINK, (node.name,))
+        job = build_job(config, assignment, machine.pool, "", "dry-run", session.clock.now())
+        argv, env = job.measurements[0].argv, job.measurements[0].env
+        line = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
+        session.report({"command": {"argv": argv, "env": env}}, lambda: say(line))
+        return Exit.PASS
+    errand = Errand({node.name: [Target(node.name, Probe.NVLINK)]}, timeout=limit, patient=wait)
+    site = replace(session.site, config=config)
+    with machine.exclusively():
+        result = probe_now(site, machine, machine, errand, lambda t: show_progress(session, t))
+    return _report(session, result, nodes)
+
+
+def _dry_run(session: Session, selection: "Selection") -> Exit:
+    import yaml
+
+    from canary.cluster.errors import NoClusterError
+    from canary.cluster.inventory import ClusterFleet
+    from canary.scheduler import preview
+
+    config = session.config
+    try:
+        nodes = ClusterFleet(session.api, config).nodes()
+    except NoClusterError:
+        session.progress("There is no cluster to ask, so these objects are for example nodes.")
+        nodes = preview.example_fleet(config, selection)
+    targets = _targets(session, selection, nodes)
+    for node in nodes:
+        if node.name in targets and node.obstacle:
+            session.progress(f"{node.name} would not be tested: {node.obstacle}.")
+    jobs = preview.first_jobs(config, nodes, targets, session.clock.now())
+    objects = preview.objects_of(config, jobs)
+    session.report(
+        {"runs": [], "objects": objects},
+        lambda: print(yaml.safe_dump_all(objects, sort_keys=False), end=""),
+    )
+    return Exit.PASS if objects else Exit.UNKNOWN
+
+
+def _report(session: Session, result: "Result", fleet: Sequence[Node]) -> Exit:
+    from canary.store import runs
+
+    with session.site.store.read() as connection:
+        doubtful = runs.details(
+            connection, (r.id for r in result.runs if r.verdict != Verdict.PASS)
+        )
+    notes = {detail.run.id: detail.notes for detail in doubtful}
+    measured = {node for run in result.runs for node in run.nodes}
+    obstacles = {node.name: (node.obstacle, node.obstacle_detail) for node in fleet}
+    nodes = [
+        {
+            "node": request.node,
+            "verdict": request.verdict,
+            "reasons": list(request.reasons),
+            "detail": detail if obstacle in request.reasons else "",
+        }
+        for request in result.requests
+        for obstacle, detail in [obstacles[request.node]]
+    ]
+    untested = [node for node in nodes if node["node"] not in measured]
+    payload = {
+        "verdict": result.verdict,
+        "runs": [{**run_json(run), "notes": notes.get(run.id, ())} for run in result.runs],
+        "nodes": nodes,
+        "untested": untested,
+    }
+
+    def show() -> None:
+        if result.runs:
+            print_runs(result.runs)
+            say()
+        for note in dict.fromkeys(said[0] for said in notes.values() if said):
+            say(f"Run {next(i for i, said in notes.items() if said[:1] == (note,))}: {note}")
+        rows = [
+            (
+                r.node,
+                r.verdict if r.node in measured else "untested",
+                ",".join(r.reasons),
+                n["detail"],
+            )
+            for r, n in zip(result.requests, nodes, strict=True)
+            if r.verdict is not Verdict.PASS
+        ]
+        if rows:
+            print_table(("NODE", "CONCLUSION", "REASON", "DETAIL"), rows)
+        explain(
+            [code for run in result.runs for code in run.judgement.reasons]
+            + [code for request in result.requests for code in request.reasons]
+        )
+        passed = len(nodes) - len(rows)
+        say(f"\n{result.verdict.upper()}: {passed} of {len(nodes)} nodes passed after retests.")
+
+    if result.trouble:
+        session.progress(result.trouble)
+    session.report(payload, show)
+    return exit_for(result.verdict)

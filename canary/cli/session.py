@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,8 @@ from canary.errors import ConfigError
 if TYPE_CHECKING:
     from canary.cluster.api import Api
     from canary.config.site import Config
+    from canary.launch import Launcher
+    from canary.model.nodes import Fleet
     from canary.store.database import Store
     from canary.workflows.site import Site
 
@@ -24,6 +26,7 @@ class Session:
         self.db = os.environ.get("CANARY_DB") or None
         self.config_path = Path(path) if (path := os.environ.get("CANARY_CONFIG")) else None
         self.kube_context: str | None = None
+        self.arguments: Sequence[str] = ()
         self.as_json = False
         self.reported = False
         self.clock: Clock = SystemClock()
@@ -57,6 +60,17 @@ class Session:
         from canary.cluster.api import connect
 
         return connect(self.kube_context)
+
+    def cluster(self, cell: str | None = None) -> tuple["Fleet", "Launcher"]:
+        """For a command that launches or gates. Refuses a store that is not the cluster's."""
+        from canary.cluster.identity import require_store
+        from canary.cluster.inventory import ClusterFleet
+        from canary.launch.kubernetes.launcher import KubernetesLauncher
+
+        self.require_pools()
+        require_store(self.api, self.config, self.store.id, self.arguments)
+        launcher = KubernetesLauncher(self.api, self.config, self.clock, self.store.id)
+        return ClusterFleet(self.api, self.config, cell), launcher
 
     def require_pools(self) -> None:
         if not self.config.pools:

@@ -1,8 +1,9 @@
 """A pool of like nodes, and how its probes are set up."""
 
+import re
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from canary.config.base import DnsLabel, Image, Settings, Size, matching
 
@@ -14,13 +15,30 @@ FABRIC_HINT = (
 RailName = Annotated[
     str, matching(r"[A-Za-z0-9][\w.-]{0,31}", "a rail name of letters, digits, '.', '_' and '-'")
 ]
-VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
+_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS)_KEY)(_|$)")
+
+
+def _not_a_secret(name: str) -> str:
+    if _SECRET_NAME.search(name.upper()):
+        raise ValueError("a probe needs no secret, and its variables are stored; remove this one")
+    return name
+
+
+VariableName = Annotated[
+    str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name"), AfterValidator(_not_a_secret)
+]
+VariableValue = Annotated[str, matching(r"[^\x00]*", "text without a NUL character")]
+Interface = Annotated[str, matching(r"[\w.-]{1,15}", "an interface's name, such as eth0")]
 
 
 class Rail(Settings):
-    hca: Annotated[str, matching(r"[\w.-]+(:[0-9]+)?", "one HCA, such as mlx5_0 or mlx5_0:1")]
-    gpu: int = Field(ge=0)
-    interface: str | None = None  # the Ethernet name of a RoCE port, for its carrier counter
+    hca: Annotated[str, matching(r"[\w.-]+(:[0-9]+)?", "one HCA, such as mlx5_0 or mlx5_0:1")] = (
+        Field(description="The rail's HCA, with its port if that is not 1.")
+    )
+    gpu: int = Field(ge=0, description="The index, in PCI order, of the GPU beside it.")
+    interface: Interface | None = Field(
+        default=None, description="A RoCE port's Ethernet name, for its carrier counter."
+    )
 
     @property
     def device(self) -> str:
@@ -35,11 +53,11 @@ class Rail(Settings):
 class Sweep(Settings):
     """The sizes of a probe go from `min_size` to `max_size`, times `factor` at each step."""
 
-    min_size: Size = 1 << 10
-    max_size: Size = 1 << 30
-    factor: int = Field(default=32, ge=2)
-    iterations: int = Field(default=20, ge=1)
-    warmup: int = Field(default=2, ge=0)
+    min_size: Size = Field(default=1 << 10, description="The smallest message.")
+    max_size: Size = Field(default=1 << 30, description="The largest message; at least 1G.")
+    factor: int = Field(default=32, ge=2, description="From one size to the next.")
+    iterations: int = Field(default=20, ge=1, description="Timed, at each size.")
+    warmup: int = Field(default=2, ge=0, description="Untimed iterations.")
 
     @property
     def sizes(self) -> list[int]:
@@ -55,41 +73,66 @@ class Sweep(Settings):
         return self
 
 
+class AllGpuSweep(Sweep):
+    """With many ranks, each one's share of a message reaches the plateau later."""
+
+    min_size: Size = Field(default=4 << 10, description="The smallest message.")
+    max_size: Size = Field(default=4 << 30, description="The largest message; at least 1G.")
+
+
 class Sweeps(Settings):
-    nvlink: Sweep = Sweep(min_size=4 << 10, max_size=4 << 30)
-    rail: Sweep = Sweep()
-    fabric: Sweep = Sweep(min_size=4 << 10, max_size=4 << 30, iterations=10)
+    nvlink: AllGpuSweep = Field(default_factory=AllGpuSweep, description="The `nvlink` probe's.")
+    rail: Sweep = Field(default_factory=Sweep, description="The `rail` probe's.")
+    fabric: AllGpuSweep = Field(default_factory=AllGpuSweep, description="The `fabric` probe's.")
 
 
 class Pool(Settings):
-    name: DnsLabel
-    node_selector: dict[str, str] = Field(min_length=1)
-    sku: str = Field(min_length=1)
-    gpus: int = Field(ge=1)
-    fabric: Annotated[str, matching(FABRIC_PATTERN, FABRIC_HINT)]
-    rails: dict[RailName, Rail] = {}
-    nics: int | None = Field(default=None, ge=1)  # per node, where that is not one for each rail
+    name: DnsLabel = Field(description="Also the cell of nodes that have no cell label.")
+    node_selector: dict[str, str] = Field(min_length=1, description="The labels of its nodes.")
+    sku: str = Field(min_length=1, description="One outside the catalog needs a baseline to pass.")
+    gpus: int = Field(ge=1, description="GPUs that each node must offer.")
+    fabric: Annotated[str, matching(FABRIC_PATTERN, FABRIC_HINT)] = Field(
+        description="Kind and port rate, as `ib400`; `nvlink` or `pcie` without a network."
+    )
+    rails: dict[RailName, Rail] = Field(default={}, description="By name. Optional on EFA.")
+    nics: int | None = Field(default=None, ge=1, description="On EFA, the NICs of one node.")
 
-    image: Image | None = None
-    binary: str = "/opt/nccl-tests/build/all_reduce_perf"
-    mpirun: str = "mpirun"
-    sshd: str = "/usr/sbin/sshd"
-    interface: str = "eth0"  # the pod's network, for MPI and NCCL's bootstrap
-    gpu_resource: str = "nvidia.com/gpu"
-    gpu_claim_drivers: tuple[str, ...] = ("gpu.nvidia.com", "gpu.amd.com")
-    resources: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    tolerations: tuple[dict[str, Any], ...] = ()
-    image_pull_secrets: tuple[str, ...] = ()
-    queue: str | None = None  # a Kueue LocalQueue
-    env: dict[VariableName, str] = {}
+    image: Image | None = Field(default=None, description="In place of the top-level `image`.")
+    binary: str = Field(
+        default="/opt/nccl-tests/build/all_reduce_perf", description="Its path in the image."
+    )
+    mpirun: str = Field(default="mpirun", description="Open MPI's launcher in the image.")
+    sshd: str = Field(default="/usr/sbin/sshd", description="Its absolute path in the image.")
+    interface: Interface = Field(
+        default="eth0", description="The pod's network, for MPI and NCCL's bootstrap."
+    )
+    gpu_resource: str = Field(default="nvidia.com/gpu", description="The GPUs' resource name.")
+    gpu_claim_drivers: tuple[str, ...] = Field(
+        default=("gpu.nvidia.com", "gpu.amd.com"),
+        description="DRA drivers whose claims make a node busy.",
+    )
+    resources: dict[str, str] = Field(
+        default={}, description="More for each pod to request: RDMA devices, hugepages, memory."
+    )
+    annotations: dict[str, str] = Field(default={}, description="For each pod, as for Multus.")
+    tolerations: tuple[dict[str, Any], ...] = Field(default=(), description="More for each pod.")
+    image_pull_secrets: tuple[str, ...] = Field(default=(), description="The Secrets' names.")
+    queue: str | None = Field(default=None, description="A Kueue LocalQueue.")
+    env: dict[VariableName, VariableValue] = Field(
+        default={},
+        description="More variables. Those that isolate a probe's path cannot be changed.",
+    )
 
-    network: str | None = None  # NCCL_NET; by default IB, or Libfabric on EFA
-    gpu_direct: bool = True
-    min_channels: int | None = Field(default=8, ge=1)
-    concurrent_rails: bool = True
-    group_size: int = Field(default=4, ge=2)
-    sweeps: Sweeps = Sweeps()
+    network: str | None = Field(
+        default=None, description="`NCCL_NET`: `IB` by default, and `Libfabric` on EFA."
+    )
+    gpu_direct: bool = Field(default=True, description="A run must prove GPUDirect RDMA.")
+    min_channels: int | None = Field(
+        default=8, ge=1, description="`NCCL_MIN_NCHANNELS` on a rail, so that one rank can fill it."
+    )
+    concurrent_rails: bool = Field(default=True, description="Measure a pair's rails at once.")
+    group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` probe.")
+    sweeps: Sweeps = Field(default_factory=Sweeps, description="Sizes and iterations.")
 
     @property
     def has_network(self) -> bool:

@@ -20,19 +20,22 @@ from canary.errors import ConfigError
 
 
 class Labels(Settings):
-    cell: str | None = None
-    leaf: str | None = None
-    driver: str = "nvidia.com/cuda.driver-version.full"
+    cell: str | None = Field(default=None, description="The node label that names its cell.")
+    leaf: str | None = Field(default=None, description="The node label that names its leaf.")
+    driver: str = Field(
+        default="nvidia.com/cuda.driver-version.full",
+        description="The node label that gives its GPU driver's version.",
+    )
 
 
 class Config(Settings):
-    namespace: DnsLabel = "gpu-observability"
-    image: Image | None = None
-    scheduler_image: Image | None = None
-    runtime_class: str | None = "nvidia"
+    namespace: DnsLabel = Field(default="gpu-observability", description="Where everything runs.")
+    image: Image | None = Field(default=None, description="The nccl-tests image, by digest.")
+    scheduler_image: Image | None = Field(default=None, description="Our own image, by digest.")
+    runtime_class: str | None = Field(default="nvidia", description="For probes; `null` for none.")
+    enforce: bool = Field(default=False, description="Taint the node of a confirmed finding.")
     labels: Labels = Field(default_factory=Labels)
     pools: tuple[Pool, ...] = ()
-    enforce: bool = False
 
     catalog: CatalogSettings = Field(default_factory=CatalogSettings)
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select, text
+from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from canary.model.jobs import Measurement, Outcome, ProbeJob, Trigger
 from canary.model.nodes import NodeState
@@ -76,7 +76,7 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
         for queued in planned
     ]
     inserted = connection.execute(jobs.insert().returning(jobs.c.name, jobs.c.id), rows)
-    ids = {name: job_id for name, job_id in inserted}
+    ids = dict(inserted.all())
     connection.execute(
         node_locks.insert(),
         [{"node": node, "job_id": ids[q.job.name]} for q in planned for node in q.job.nodes],
@@ -90,7 +90,7 @@ def active(connection: Connection, source: Source) -> list[QueuedJob]:
 
 def locks(connection: Connection) -> dict[str, int]:
     """The Job that holds each node."""
-    return {node: job_id for node, job_id in connection.execute(select(node_locks))}
+    return dict(connection.execute(select(node_locks.c.node, node_locks.c.job_id)).all())
 
 
 def mark_started(connection: Connection, job_ids: Collection[int]) -> None:
@@ -104,22 +104,22 @@ def awaiting_result(connection: Connection, job_ids: Collection[int]) -> set[int
 
 
 def mark_collected(
-    connection: Connection,
-    queued: QueuedJob,
-    outcome: Outcome,
-    manifest_id: int | None,
-    at: datetime,
+    connection: Connection, ended: Sequence[tuple[QueuedJob, Outcome, int | None]], at: datetime
 ) -> None:
-    connection.execute(
-        jobs.update().where(jobs.c.id == queued.id),
+    """Each Job comes with its outcome and the id of its stored manifest."""
+    rows = [
         {
+            "job": queued.id,
             "state": JobState.COLLECTED.value,
             "finished_at": at,
             "gpu_seconds": queued.gpus * outcome.held_s,
             "manifest_id": manifest_id,
             "facts": dict(outcome.facts),
-        },
-    )
+        }
+        for queued, outcome, manifest_id in ended
+    ]
+    if rows:
+        connection.execute(jobs.update().where(jobs.c.id == bindparam("job")), rows)
 
 
 def mark_done(connection: Connection, job_ids: Collection[int]) -> None:

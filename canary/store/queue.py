@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Probe, Source, Target, Verdict
+from canary.store.lookup import chunks
 from canary.store.schema.queue import requests
 
 _IS_OPEN = requests.c.finished_at.is_(None)
@@ -55,6 +56,16 @@ def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
     """Changes whenever the set of open requests does, and costs far less than reading them."""
     query = select(func.count(), func.max(requests.c.id))
     return tuple(connection.execute(query.where(_IS_OPEN, requests.c.source == source.value)).one())
+
+
+def still_open(connection: Connection, among: Sequence[Request]) -> list[Request]:
+    query = select(requests.c.id).where(_IS_OPEN)
+    ids = {
+        request_id
+        for chunk in chunks(request.id for request in among)
+        for request_id in connection.scalars(query.where(requests.c.id.in_(chunk)))
+    }
+    return [request for request in among if request.id in ids]
 
 
 def of_batch(connection: Connection, batch: str) -> list[Request]:

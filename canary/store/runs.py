@@ -9,10 +9,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, func, select
 
 from canary.model.nodes import NodeState
-from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
-from canary.store import sizes
+from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Target, Verdict
+from canary.store import queue, sizes
 from canary.store.lookup import chunks, could_be_id
-from canary.store.schema.queue import jobs
 from canary.store.schema.runs import (
     node_states,
     nodes,
@@ -49,7 +48,7 @@ def cells_of(connection: Connection, cell: str | None = None) -> dict[str, str]:
     """Each measured node's cell."""
     query = select(nodes.c.name, nodes.c.cell)
     rows = connection.execute(query if cell is None else query.where(nodes.c.cell == cell))
-    return {name: its_cell for name, its_cell in rows}
+    return dict(rows.all())
 
 
 def last_measured(connection: Connection) -> dict[str, int]:
@@ -105,11 +104,16 @@ def search_ids(connection: Connection, where: RunFilter, limit: int | None = Non
     return list(connection.scalars(query))
 
 
-def of_batch(connection: Connection, batch: str) -> list[Run]:
-    """The runs of the Jobs that were launched for a batch of requests."""
-    its_jobs = select(jobs.c.id).where(jobs.c.batch == batch)
-    query = select(runs.c.id).where(runs.c.job_id.in_(its_jobs))
-    return by_ids(connection, connection.scalars(query))
+def for_batch(connection: Connection, batch: str, asked_at: datetime) -> list[Run]:
+    """The runs that count for a batch of requests, whoever launched them, oldest first."""
+    asked = queue.of_batch(connection, batch)
+    wanted = {target for request in asked for target in request.targets}
+    launched = select(runs.c.id).where(runs.c.at >= asked_at, runs.c.job_id.is_not(None))
+    return [
+        run
+        for run in by_ids(connection, connection.scalars(launched))
+        if any(Target(node, run.probe, run.rail) in wanted for node in run.nodes)
+    ]
 
 
 def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:

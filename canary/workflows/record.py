@@ -7,8 +7,9 @@ from datetime import datetime
 from canary.analysis.identify import Context
 from canary.analysis.verdict import judge
 from canary.catalog.catalog import Catalog
+from canary.errors import InputError
 from canary.model.baselines import Baseline
-from canary.model.jobs import Measurement, Outcome
+from canary.model.jobs import Measurement, Outcome, Output
 from canary.model.runs import UNKNOWN, RunDetail, SeriesKey, Source, Topology
 from canary.model.table import ParsedRun
 from canary.nccl.parse import parse_text
@@ -53,6 +54,10 @@ def judge_outcome(
     for measurement in job.measurements:
         output = outcome.outputs[measurement.name]
         text = scrub(output.log)
+        try:
+            parsed = sole_run(parse_text(text))
+        except InputError as error:
+            parsed, output = ParsedRun(), Output(text, output.problem or "log_lost", str(error))
         context = Context(
             at=job.created_at,
             source=source,
@@ -66,7 +71,7 @@ def judge_outcome(
             measurement=measurement,
             problem=output.problem,
         )
-        detail = judge(sole_run(parse_text(text)), context, catalog, baselines)
+        detail = judge(parsed, context, catalog, baselines)
         said = (scrub(output.detail),) if output.detail else ()
         judged.append(
             Judged(

@@ -1,0 +1,194 @@
+"""Obeys a probe's real command and environment, so that a wrong flag gives a wrong result.
+
+The defaults are an H100 node with eight 400G ports. They are assumptions, not measurements.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+from canary.config.base import parse_size
+from canary.launch.simulator import text
+from canary.model.jobs import Measurement, Output, ProbeJob
+from canary.model.runs import SIMULATED_MARK
+from canary.model.table import Half, Row
+
+Fault = Literal["down", "hang", "retries", "corrupt"]
+
+_OPTIONS = {
+    "-b": "min_bytes",
+    "-e": "max_bytes",
+    "-f": "factor",
+    "-g": "gpus",
+    "-w": "warmup",
+    "-n": "iterations",
+    "-c": "check",
+}
+_SOCKET_BUSBW = 2.0
+_WITHOUT_GPU_DIRECT = 0.35
+_LATENCY_US_PER_NODE = 9.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    busbw: float
+    via: str
+    network: str
+    hcas: Mapping[str, Sequence[str]]  # those that NCCL found, by node
+
+
+@dataclass
+class SimulatedHardware:
+    gpu: str = "NVIDIA H100 80GB HBM3"
+    gpus: int = 8
+    # Each HCA stands beside the GPU with its index.
+    hcas: Sequence[str] = tuple(f"mlx5_{number}" for number in (0, 1, 2, 3, 4, 5, 10, 11))
+    port_busbw: float = 48.5
+    ring_busbw: float = 366.0
+    nvls_busbw: float = 481.0
+    nccl_version: str = "2.27.3+cuda12.9"
+    port_spread: float = 0.005
+    noise: float = 0.007
+    congestion: float = 0.0  # the share of runs between nodes that lose a further 5 to 30%
+    seed: int = 0
+    network_speed: float = 1.0
+    # By (node, HCA); the HCA "" is the node's NVLink. A speed is a fraction of the healthy one.
+    speeds: dict[tuple[str, str], float] = field(default_factory=dict)
+    faults: dict[tuple[str, str], Fault] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._random = random.Random(self.seed)
+        self._efficiencies: dict[tuple[str, str], float] = {}
+
+    def output(
+        self, job: ProbeJob, measurement: Measurement, hosts: Sequence[str] | None = None
+    ) -> Output:
+        """`hosts` are the names that the log gives to the Job's nodes, if not their own."""
+        lines, hung = self._lines(job.nodes, hosts or job.nodes, measurement)
+        return Output("\n".join([SIMULATED_MARK, *lines, ""]), "hang" if hung else None)
+
+    def _lines(
+        self, nodes: Sequence[str], hosts: Sequence[str], measurement: Measurement
+    ) -> tuple[list[str], bool]:
+        env, words = measurement.env, measurement.argv[1:]
+        if len(words) % 2 or not set(words[::2]) <= set(_OPTIONS):
+            return [text.USAGE], False
+        pairs = zip(words[::2], words[1::2], strict=True)
+        options = text.Options(**{_OPTIONS[o]: 0 if v == "0" else parse_size(v) for o, v in pairs})
+        gpus = measurement.processes_per_node * options.gpus
+        listed = env.get("CUDA_VISIBLE_DEVICES")
+        visible = [int(gpu) for gpu in listed.split(",")] if listed else list(range(self.gpus))
+        if gpus > len(visible):
+            refusal = (
+                f"Invalid number of GPUs: {gpus} requested but only {len(visible)} were found."
+            )
+            return [*text.preamble(options, [], 0, self.gpu), refusal], False
+
+        lines = text.preamble(options, hosts, gpus, self.gpu)
+        route = self._route(nodes, visible[:gpus], env)
+        for node, host in zip(nodes, hosts, strict=True):
+            if len(nodes) > 1 and not route.hcas[node] and "NCCL_NET" in env:
+                return [
+                    *lines,
+                    f"{host}:41:41 [0] NCCL INFO NET/IB : No device found.",
+                    f"{host}:41:41 [0] plugin/net.cc:1 NCCL WARN Failed to initialize any NET plugin",
+                    f"{host}: Test NCCL failure common.cu:1 'invalid usage / '",
+                ], False
+        if env.get("NCCL_DEBUG") == "INFO":
+            lines += self._info_lines(nodes, hosts, gpus, route)
+        lines += text.HEADER
+        faults = {
+            self.faults.get((node, part))
+            for node in nodes
+            for part in (*(route.hcas[node] if len(nodes) > 1 else ()), *([""] * (gpus > 1)))
+        }
+        if "retries" in faults:
+            lines += (
+                f"{hosts[0]}:41:58 [0] transport/net_ib.cc:1 NCCL WARN NET/IB: Got completion from "
+                "peer 192.0.2.1<4100> with status=12 opcode=0 len=0 vendor err 129 (Recv)",
+                f"{hosts[0]}: Test NCCL failure common.cu:1 "
+                "'remote process exited or there was a network error / '",
+            )
+        elif "hang" not in faults:
+            wrong = 96 * ("corrupt" in faults) if options.check else None
+            lines += text.table(self._rows(options.sizes, len(nodes), gpus, route.busbw, wrong))
+        return lines, "hang" in faults
+
+    def _route(self, nodes: Sequence[str], gpus: Sequence[int], env: Mapping[str, str]) -> _Route:
+        ring = env.get("NCCL_ALGO", "").lower() == "ring"
+        nvls = not ring and env.get("NCCL_NVLS_ENABLE") != "0"
+        inside = (self.nvls_busbw if nvls else self.ring_busbw) * min(
+            self._speed(node, "") for node in nodes
+        )
+        found = {node: self._found_hcas(node, env.get("NCCL_IB_HCA", "")) for node in nodes}
+        if len(nodes) == 1:
+            return _Route(inside, "P2P/CUMEM", "IB", found)
+        if not all(found.values()):
+            return _Route(_SOCKET_BUSBW, "NET/Socket/0", "Socket", found)
+        beside = {node: [h for h in found[node] if self.hcas.index(h) in gpus] for node in nodes}
+        direct = all(beside.values())
+        used = beside if direct else {node: found[node][:1] for node in nodes}
+        speeds = [self._speed(node, hca) for node in nodes for hca in used[node]]
+        ranks = len(nodes) * len(gpus)
+        # A ring runs at the pace of its slowest port. A tree needs only about half of the wire.
+        pace = min(speeds) if ring else fmean(speeds) * 2 * (ranks - 1) / ranks
+        wire = self.port_busbw * min(map(len, used.values())) * pace
+        busbw = (min(wire, inside) if len(gpus) > 1 else wire) * self.network_speed
+        if self._random.random() < self.congestion:
+            busbw *= 1 - self._random.uniform(0.05, 0.30)
+        network = env.get("NCCL_NET", "IB")
+        if not direct:
+            return _Route(busbw * _WITHOUT_GPU_DIRECT, f"NET/{network}/0", network, found)
+        return _Route(busbw, f"NET/{network}/0/GDRDMA", network, found)
+
+    def _found_hcas(self, node: str, selection: str) -> list[str]:
+        names = tuple(name.partition(":")[0] for name in selection.lstrip("^=").split(","))
+        exact, excluding = "=" in selection[:2], selection.startswith("^")
+        return [
+            hca
+            for hca in self.hcas
+            if (hca in names if exact else hca.startswith(names)) != excluding
+            and self.faults.get((node, hca)) != "down"
+        ]
+
+    def _speed(self, node: str, part: str) -> float:
+        if (node, part) not in self._efficiencies:
+            own = random.Random(f"{self.seed}/{node}/{part}")
+            self._efficiencies[node, part] = own.gauss(1, self.port_spread)
+        return self._efficiencies[node, part] * self.speeds.get((node, part), 1.0)
+
+    def _info_lines(
+        self, nodes: Sequence[str], hosts: Sequence[str], gpus: int, route: _Route
+    ) -> list[str]:
+        lines, ranks = [], len(nodes) * gpus
+        for index, (node, host) in enumerate(zip(nodes, hosts, strict=True)):
+            rank = index * gpus
+            hcas = "".join(f"[{number}]{hca}:1/IB " for number, hca in enumerate(route.hcas[node]))
+            messages = [
+                f"NCCL version {self.nccl_version}",
+                f"NET/IB : Using {hcas}[RO]; OOB eth0:192.0.2.1<0>",
+                f"Using network {route.network}",
+                f"comm 0x1 rank {rank} nRanks {ranks} nNodes {len(nodes)} localRanks {gpus} "
+                "localRank 0 MNNVL 0",
+            ]
+            if ranks > 1:
+                messages.append(
+                    f"Channel 00/0 : {rank}[0] -> {(rank + 1) % ranks}[0] via {route.via}"
+                )
+            lines += (f"{host}:41:52 [0] NCCL INFO {message}" for message in messages)
+        return lines
+
+    def _rows(
+        self, sizes: Sequence[int], nodes: int, gpus: int, busbw: float, wrong: int | None
+    ) -> list[Row]:
+        factor = 2 * (nodes * gpus - 1) / (nodes * gpus)
+        plateau = busbw * self._random.gauss(1, self.noise)
+        rows = []
+        for size in sizes:
+            time_us = _LATENCY_US_PER_NODE * nodes + size * factor / (plateau * 1e3)
+            algbw = size / time_us / 1e3
+            half = Half(time_us, algbw, algbw * factor, wrong)
+            rows.append(Row(size, "float", "sum", half, half))
+        return rows
