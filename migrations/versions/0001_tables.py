@@ -56,6 +56,40 @@ def upgrade() -> None:
         postgresql_where=sa.text("closed_at IS NULL"),
     )
     op.create_table(
+        "flapped_ports",
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("rail", sa.Text(), nullable=False),
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("began_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("flapped_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("troubled_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("signals", sa.JSON(), nullable=False),
+        sa.Column("in_storm", sa.Boolean(), nullable=False),
+        sa.Column("asked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("batch", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("node", "rail", name=op.f("pk_flapped_ports")),
+    )
+    op.create_table(
+        "known_nodes",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("boot_id", sa.Text(), nullable=False),
+        sa.Column("driver", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("ready_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("owed", sa.Text(), nullable=True),
+        sa.Column("batch", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_known_nodes")),
+    )
+    op.create_index(
+        "ix_known_nodes_owed",
+        "known_nodes",
+        ["owed"],
+        unique=False,
+        sqlite_where=sa.text("owed IS NOT NULL"),
+        postgresql_where=sa.text("owed IS NOT NULL"),
+    )
+    op.create_table(
         "logs",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("digest", sa.LargeBinary(), nullable=False),
@@ -65,6 +99,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_logs")),
         sa.UniqueConstraint("digest", name=op.f("uq_logs_digest")),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "nights",
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.CheckConstraint("state IN ('missed', 'running', 'ended')", name=op.f("ck_nights_state")),
+        sa.PrimaryKeyConstraint("due_at", name=op.f("pk_nights")),
     )
     op.create_table(
         "node_states",
@@ -237,6 +280,26 @@ def upgrade() -> None:
         postgresql_where=sa.text("manifest_id IS NOT NULL"),
     )
     op.create_table(
+        "baseline_changes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("baseline_id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("changed_by", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.CheckConstraint(
+            "state IN ('proposed', 'approved', 'superseded', 'retired')",
+            name=op.f("ck_baseline_changes_state"),
+        ),
+        sa.ForeignKeyConstraint(
+            ["baseline_id"], ["baselines.id"], name=op.f("fk_baseline_changes_baseline_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_baseline_changes")),
+    )
+    op.create_index(
+        op.f("ix_baseline_changes_baseline_id"), "baseline_changes", ["baseline_id"], unique=False
+    )
+    op.create_table(
         "node_locks",
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("job_id", sa.Integer(), nullable=False),
@@ -309,6 +372,19 @@ def upgrade() -> None:
         sqlite_where=sa.text("log_id IS NOT NULL"),
         postgresql_where=sa.text("log_id IS NOT NULL"),
     )
+    op.create_table(
+        "baseline_runs",
+        sa.Column("baseline_id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["baseline_id"], ["baselines.id"], name=op.f("fk_baseline_runs_baseline_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name=op.f("fk_baseline_runs_run_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("baseline_id", "run_id", name=op.f("pk_baseline_runs")),
+    )
+    op.create_index(op.f("ix_baseline_runs_run_id"), "baseline_runs", ["run_id"], unique=False)
     op.create_table(
         "past_verdicts",
         sa.Column("id", sa.Integer(), nullable=False),
