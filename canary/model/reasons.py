@@ -132,6 +132,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                        "Free another node of the same pool and cell."),
         "cannot_tell": ("It failed, but no partner known to be good could show whose fault it is.",
                         "Retest when a node that passes is idle."),
+        "superseded": ("A newer request took its place, after another flap or reboot.",
+                       "Nothing; the newer request will be served."),
         "paused": ("Probing is paused.", "Run `canary resume`."),
         "deadline": ("The request's time ran out before it was served.",
                      "Run again, or raise the limits on concurrency and GPU time."),

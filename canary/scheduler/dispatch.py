@@ -211,7 +211,7 @@ class Dispatcher:
         foremost = min(served, key=lambda request: (request.trigger.priority, request.id))
         # A clock that is behind the asker's must not make a run too old to count, for ever again.
         created_at = max(now, *(request.created_at for request in served))
-        name = f"canary-{assignment.probe}-{secrets.token_hex(6)}"
+        name = f"probe-{assignment.probe}-{secrets.token_hex(6)}"
         return QueuedJob(
             build_job(config, assignment, pool, first.cell, name, created_at),
             foremost.batch,

@@ -31,7 +31,7 @@ def first_jobs(
             planned = plan(requests, members, (), [], [], [], config, now, len(members))
             for assignment in planned.assignments:
                 pool = config.pool(by_name[assignment.nodes[0]].pool)
-                name = f"canary-{probe}-dry-run-{len(jobs) + 1}"
+                name = f"probe-{probe}-dry-run-{len(jobs) + 1}"
                 jobs.append(build_job(config, assignment, pool, cell, name, now))
     return jobs
 

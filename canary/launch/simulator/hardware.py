@@ -93,7 +93,7 @@ class SimulatedHardware:
                 return [
                     *lines,
                     f"{host}:41:41 [0] NCCL INFO NET/IB : No device found.",
-                    f"{host}:41:41 [0] plugin/net.cc:1 NCCL WARN Failed to initialize any NET plugin",
+                    f"{host}:41:41 [0] net.cc:1 NCCL WARN Failed to initialize any NET plugin",
                     f"{host}: Test NCCL failure common.cu:1 'invalid usage / '",
                 ], False
         if env.get("NCCL_DEBUG") == "INFO":

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test test-nodes lint bench reference lock
+
+# The whole job on a simulated cell. Needs no cluster and no GPU.
+demo: $(INSTALLED)
+	$(BIN)/canary demo
+
+# Fetches its own etcd, Kubernetes control plane, PostgreSQL and Prometheus on first use.
+test: $(INSTALLED)
+	$(BIN)/pytest --ignore=tests/nodes --numprocesses=2 --dist=loadfile
+
+# Real kubelets, containerd and Open MPI, in namespaces of their own. Needs root, on Debian.
+test-nodes: $(INSTALLED)
+	$(BIN)/pytest tests/nodes
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Every figure in the docs. `make bench ONLY=parse` runs one benchmark.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Rewrites the pages under docs/ that are made from the code.
+reference: $(INSTALLED)
+	$(BIN)/python -m tests.release.reference
+
+# Needs uv.
+lock:
+	uv pip compile --quiet --universal --python-version=3.11 --extra=dev --no-header \
+		--no-annotate --output-file=requirements.lock pyproject.toml
+
+$(INSTALLED): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock -e .
+	touch $@
