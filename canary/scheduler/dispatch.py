@@ -14,9 +14,10 @@ from canary.model.nodes import Fleet, Node
 from canary.model.runs import Source, Verdict
 from canary.nccl.probes import build_job
 from canary.scheduler.job_flow import JobFlow, Progress
-from canary.store import events, findings, jobs, queue, runs, settings
+from canary.store import events, jobs, queue, runs, settings
 from canary.store.database import Connection
 from canary.store.jobs import JobState, QueuedJob
+from canary.workflows.review import recall
 from canary.workflows.site import Site
 
 _ORPHAN_SWEEP = timedelta(minutes=1)
@@ -176,8 +177,7 @@ class Dispatcher:
             requests,
             nodes,
             in_flight,
-            runs.recent(connection, cell, config.findings.window, names),
-            findings.open_findings(connection, cell),
+            *recall(connection, config, cell, names),
             events.search(connection, min(earliest, now - config.gates.fresh_for), names),
             config,
             now,
