@@ -1,0 +1,189 @@
+"""The install for one configuration: the shipped manifests, with the site's settings filled in."""
+
+import hashlib
+import json
+import re
+from urllib.parse import urlsplit
+
+from canary.cluster.identity import SCHEDULER_DEPLOYMENT
+from canary.config.install import Signatures
+from canary.config.site import Config
+from canary.errors import ConfigError
+from canary.install.credentials import credential_files, pod_settings
+from canary.install.source import Object, find, read_folder, to_yaml
+from canary.model.nodes import PREFIX
+
+CONFIG_MAP = "nccl-canary-config"
+CONFIG_KEY = "canary.yaml"
+PLACEHOLDER_DIGEST = "sha256:" + "0" * 64  # what `canary init` drafts
+
+_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+_POSTGRESQL_PORT = 5432
+
+
+def install_objects(config: Config) -> list[Object]:
+    """In the order to apply them: the guards come before the rights that they narrow."""
+    _require_installable(config)
+    options = config.install
+    objects = read_folder()
+    configuration = _config_map(config)
+    objects.insert(objects.index(find(objects, "Deployment")), configuration)
+    if options.uncordon_gate:
+        objects += read_folder("options/uncordon-gate")
+    if options.signatures:
+        objects += _signature_policy(config, options.signatures, find(objects, "Namespace"))
+    for item in objects:
+        _move(item, config.namespace)
+    objects += _monitoring(config)
+    _set_policy_variables(objects, config)
+    _set_network(objects, config)
+    _set_scheduler(find(objects, "Deployment"), config, configuration)
+    _set_store(objects, config)
+    return objects
+
+
+def repositories(config: Config) -> list[str]:
+    named = {re.sub(r"(:[^/@]+)?@.*", "", image) for image in _images(config).values()}
+    return sorted(named.union(config.install.repositories))
+
+
+def _images(config: Config) -> dict[str, str]:
+    if config.scheduler_image is None:
+        raise ConfigError(
+            "The configuration has no `schedulerImage`",
+            "Build images/scheduler.Dockerfile, and set it to that image's digest.",
+        )
+    of_pools = {f"The image of the pool {p.name}": config.image_of(p) for p in config.pools}
+    return {"`schedulerImage`": config.scheduler_image, **of_pools}
+
+
+def _require_installable(config: Config) -> None:
+    for setting, image in _images(config).items():
+        if image.endswith(PLACEHOLDER_DIGEST):
+            raise ConfigError(
+                f"{setting} is still the placeholder from `canary init`",
+                "Set it to the digest that your registry printed for the image.",
+            )
+    namespace = config.namespace
+    if namespace in ("default", config.install.metrics_namespace) or namespace.startswith("kube-"):
+        raise ConfigError(
+            f"The install would shut all other workloads out of the namespace {namespace}",
+            "Set `namespace` to one that the canary has to itself.",
+        )
+
+
+def _config_map(config: Config) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": CONFIG_MAP, "namespace": config.namespace},
+        "data": {CONFIG_KEY: to_yaml(pod_settings(config))},
+    }
+
+
+def _move(item: Object, namespace: str) -> None:
+    """What Kustomize's `namespace` does."""
+    if item["kind"] == "Namespace":
+        item["metadata"]["name"] = namespace
+    for holder in (item["metadata"], *item.get("subjects", ())):
+        if "namespace" in holder:
+            holder["namespace"] = namespace
+    if matched := item.get("spec", {}).get("matchResources"):
+        matched["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = namespace
+
+
+def _set_policy_variables(objects: list[Object], config: Config) -> None:
+    settings = {
+        "repositories": repositories(config),
+        "runtimeClass": config.runtime_class or "",
+        "pools": [pool.node_selector for pool in config.pools],
+        "startupTaint": config.join.startup_taint or "",
+        "exempt": config.install.uncordon_exempt,
+    }
+    for item in objects:
+        if item["kind"] == "ValidatingAdmissionPolicy":
+            for variable in item["spec"]["variables"]:
+                if variable["name"] in settings:
+                    # JSON is a CEL literal too, so no setting can become part of an expression.
+                    value = settings[variable["name"]]
+                    variable["expression"] = json.dumps(value, ensure_ascii=False)
+
+
+def _set_network(objects: list[Object], config: Config) -> None:
+    options = config.install
+    if options.dns_egress is not None:
+        dns = find(objects, "NetworkPolicy", "nccl-canary-dns")
+        dns["spec"]["egress"] = list(options.dns_egress)
+    spec = find(objects, "NetworkPolicy", SCHEDULER_DEPLOYMENT)["spec"]
+    (metrics,) = spec["ingress"][0]["from"]
+    metrics["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = options.metrics_namespace
+    if options.scheduler_egress is not None:
+        spec["egress"] = list(options.scheduler_egress)
+        return
+    if options.database_secret:
+        spec["egress"].append({"ports": [{"protocol": "TCP", "port": _POSTGRESQL_PORT}]})
+    if config.prometheus:
+        url = urlsplit(config.prometheus.url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        # A policy sees the pod's port, which need not be the Service's port in the URL.
+        spec["egress"] += [{"to": [metrics]}, {"ports": [{"protocol": "TCP", "port": port}]}]
+
+
+def _set_scheduler(deployment: Object, config: Config, configuration: Object) -> None:
+    template = deployment["spec"]["template"]
+    # The scheduler reads its configuration once, so a change must replace the pod.
+    digest = hashlib.sha256(configuration["data"][CONFIG_KEY].encode()).hexdigest()
+    template["metadata"]["annotations"] = {PREFIX + "config": digest}
+    pod = template["spec"]
+    pod["containers"][0]["image"] = config.scheduler_image
+    if names := config.install.image_pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in names]
+    if credential_files(config):
+        _named(pod["volumes"], "credentials")["secret"]["optional"] = False
+
+
+def _set_store(objects: list[Object], config: Config) -> None:
+    options = config.install
+    claim = find(objects, "PersistentVolumeClaim")
+    if options.database_secret is None:
+        claim["spec"]["resources"]["requests"]["storage"] = options.storage_size
+        if options.storage_class is not None:
+            claim["spec"]["storageClassName"] = options.storage_class
+        return
+    objects.remove(claim)
+    spec = find(objects, "Deployment")["spec"]
+    spec["replicas"] = 2
+    pod = spec["template"]["spec"]
+    (container,) = pod["containers"]
+    for entries in (pod["volumes"], container["volumeMounts"]):
+        entries.remove(_named(entries, "data"))
+    variable = _named(container["env"], "CANARY_DB")
+    del variable["value"]
+    variable["valueFrom"] = {"secretKeyRef": {"name": options.database_secret, "key": "url"}}
+
+
+def _signature_policy(config: Config, signatures: Signatures, namespace: Object) -> list[Object]:
+    (policy,) = read_folder(f"options/{signatures.verifier}")
+    spec = policy["spec"]
+    if signatures.verifier == "kyverno":
+        (check,) = spec["rules"][0]["verifyImages"]
+        check["attestors"][0]["entries"][0]["keys"]["publicKeys"] = signatures.public_key
+    else:
+        namespace["metadata"]["labels"]["policy.sigstore.dev/include"] = "true"
+        spec["images"] = [{"glob": f"{name}@**"} for name in repositories(config)]
+        spec["authorities"][0]["key"]["data"] = signatures.public_key
+    return [policy]
+
+
+def _monitoring(config: Config) -> list[Object]:
+    options = config.install
+    objects = read_folder("options/service-monitor") if options.service_monitor else []
+    for item in objects:
+        _move(item, config.namespace)
+        if item["apiVersion"].startswith("monitoring.coreos.com/") and options.monitor_labels:
+            item["metadata"].setdefault("labels", {}).update(options.monitor_labels)
+    return objects
+
+
+def _named(entries: list[Object], name: str) -> Object:
+    return next(entry for entry in entries if entry["name"] == name)

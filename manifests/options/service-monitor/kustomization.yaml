@@ -1,0 +1,5 @@
+# The setting install.serviceMonitor. It needs the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - service-monitor.yaml

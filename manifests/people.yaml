@@ -1,0 +1,62 @@
+# Roles for people. Nobody is bound to them; docs/security.md has the commands.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nccl-canary-operator
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nccl-canary-operator
+  namespace: gpu-observability
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [secrets, services]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nccl-canary-store]
+    verbs: [get]
+  # For `kubectl exec deploy/nccl-canary-scheduler`, the way to a SQLite store.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [nccl-canary-scheduler]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
+---
+# For `canary quarantine --drain`, beside nccl-canary-operator. The scheduler never has it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nccl-canary-drain
+rules:
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]

@@ -1,0 +1,125 @@
+# What may run in the canary's namespace, whatever its labels and whoever asks.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nccl-canary-workloads
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods, pods/ephemeralcontainers]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [jobs]
+  matchConditions:
+    # A pod that was admitted under earlier settings must still be able to lose its finalizers.
+    - name: something-changes
+      expression: >-
+        request.operation == 'CREATE' || object.spec != oldObject.spec ||
+        object.metadata.?labels.?role.orValue('') != oldObject.metadata.?labels.?role.orValue('')
+  variables:
+    # The first two are settings.
+    - name: repositories
+      expression: "[]"
+    - name: runtimeClass
+      expression: '"nvidia"'
+    - name: isJob
+      expression: request.kind.kind == 'Job'
+    - name: pod
+      expression: "variables.isJob ? dyn(object).spec.template : dyn(object)"
+    - name: spec
+      expression: variables.pod.spec
+    - name: containers
+      expression: >-
+        variables.spec.containers + variables.spec.?initContainers.orValue([]) +
+        variables.spec.?ephemeralContainers.orValue([])
+    - name: account
+      expression: variables.spec.?serviceAccountName.orValue('default')
+    - name: role
+      expression: variables.pod.?metadata.?labels.?role.orValue('')
+    - name: isProbe
+      expression: variables.account == 'nccl-canary'
+    - name: owners
+      expression: object.metadata.?ownerReferences.orValue([])
+    - name: run
+      expression: >-
+        variables.isJob ? object.metadata.name :
+        object.metadata.?labels[?'batch.kubernetes.io/job-name'].orValue('')
+  validations:
+    - expression: variables.account in ['nccl-canary', 'nccl-canary-scheduler']
+      reason: Forbidden
+      message: Only the service accounts nccl-canary and nccl-canary-scheduler may run here.
+    - expression: >-
+        variables.isProbe ? variables.role != 'nccl-canary-scheduler' :
+        !variables.isJob && variables.role == 'nccl-canary-scheduler' &&
+        variables.owners.exists(owner, owner.kind == 'ReplicaSet')
+      reason: Forbidden
+      message: >-
+        The scheduler's service account and role label are for its Deployment alone.
+        A probe runs as nccl-canary.
+    - expression: >-
+        variables.containers.all(c, c.image.matches('^[^@]+@sha256:[0-9a-f]{64}$'))
+      reason: Forbidden
+      message: Every image must be pinned by digest, as repository@sha256:DIGEST.
+    - expression: >-
+        variables.containers.all(c, c.image.split('@')[0] in variables.repositories ||
+        c.image.matches(':[^/@]+@') &&
+        c.image.substring(0, c.image.split('@')[0].lastIndexOf(':')) in variables.repositories)
+      reason: Forbidden
+      message: >-
+        An image is not from an allowed repository. Name it in the canary's configuration,
+        and apply `canary manifests` again.
+    - expression: >-
+        variables.containers.all(c, (c.?volumeMounts.orValue([]).map(m, m.mountPath) +
+        c.?volumeDevices.orValue([]).map(d, d.devicePath)).all(path,
+        !path.matches('^([.]?/)*(models(/.*)?|[.]?)$|(^|/)[.][.](/|$)')))
+      reason: Forbidden
+      message: Nothing may be mounted at /models, at / or by a path with '..' in it.
+    - expression: >-
+        !variables.isProbe || variables.spec.?runtimeClassName.orValue('') == variables.runtimeClass
+      reason: Forbidden
+      messageExpression: >-
+        variables.runtimeClass == '' ? 'A probe may name no RuntimeClass.' :
+        'A probe must use the RuntimeClass ' + variables.runtimeClass + '.'
+    - expression: >-
+        !variables.isProbe || !variables.spec.?automountServiceAccountToken.orValue(true)
+      reason: Forbidden
+      message: A probe gets no token. Set automountServiceAccountToken to false.
+    # The prefix keeps a Job from taking the name of another Secret, such as the database's.
+    - expression: >-
+        !variables.isProbe || variables.spec.?volumes.orValue([]).all(v, has(v.emptyDir) ||
+        variables.run.startsWith('probe-') &&
+        v.?secret.?secretName.orValue(v.?configMap.?name.orValue('')) == variables.run)
+      reason: Forbidden
+      message: >-
+        A probe may have no volume but emptyDir, and the Secret and ConfigMap that are named
+        after its Job, whose name must then begin with probe-.
+    - expression: >-
+        !variables.isProbe || variables.containers.all(c, size(c.?envFrom.orValue([])) == 0 &&
+        c.?env.orValue([]).all(e,
+        !e.?valueFrom.?secretKeyRef.hasValue() && !e.?valueFrom.?configMapKeyRef.hasValue()))
+      reason: Forbidden
+      message: A probe may take no variable from a Secret or a ConfigMap.
+    - expression: >-
+        !variables.isProbe || variables.spec.?priorityClassName.orValue('') == 'nccl-canary'
+      reason: Forbidden
+      message: A probe must have the PriorityClass nccl-canary, so that it never preempts a tenant.
+    - expression: >-
+        !variables.isProbe || request.operation != 'CREATE' || !has(variables.spec.nodeName)
+      reason: Forbidden
+      message: A probe may not set nodeName, which would race a tenant for the node's GPUs.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nccl-canary-workloads
+spec:
+  policyName: nccl-canary-workloads
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: gpu-observability}
