@@ -1,0 +1,19 @@
+"""One cluster of real kubelets serves every test here, under the shipped RBAC and policies."""
+
+import pytest
+
+from tests.nodes.cluster import real_cluster
+from tests.nodes.operating import NAMESPACE, Operator
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with real_cluster() as cluster:
+        Operator(cluster, tmp_path_factory.mktemp("install")).install()
+        yield cluster
+
+
+@pytest.fixture
+def operator(cluster, tmp_path):
+    yield Operator(cluster, tmp_path)
+    cluster.kubectl("-n", NAMESPACE, "delete", "jobs", "--all", "--cascade=foreground")
