@@ -1,3 +1,95 @@
+"""`canary drift`, `canary drift ack` and `canary report`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer.core import TyperGroup
+
+from canary.cli.command import command
+from canary.cli.output import say
+from canary.cli.session import Session
+from canary.errors import UsageError
+from canary.model.drift import Grouping
+
+if TYPE_CHECKING:
+    from canary.model.nodes import Fleet
+
+
+class _ShowByDefault(TyperGroup):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        named = arguments and arguments[0] in self.commands
+        return super().parse_args(context, arguments if named else ["show", *arguments])
+
 
 app = typer.Typer()
+drift_app = typer.Typer(cls=_ShowByDefault, help="Show what changed over time, when and why.")
+app.add_typer(drift_app, name="drift")
+
+
+def _only(what: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"Only this {what}.")
+
+
+@command(drift_app, "show")
+def show(
+    session: Session,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="A span such as 30d, or a date. By default, the 90 days up to the newest run.",
+        ),
+    ] = None,
+    cell: Annotated[str | None, _only("cell")] = None,
+    sku: Annotated[str | None, _only("SKU")] = None,
+    topology: Annotated[str | None, _only("topology, such as 2x1-ib400")] = None,
+    rail: Annotated[str | None, _only("rail")] = None,
+    node: Annotated[str | None, _only("node")] = None,
+    by: Annotated[Grouping, typer.Option(help="What a row stands for.")] = Grouping.CELL,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print the table as CSV, a line for each night.")
+    ] = False,
+) -> None:
+    """Show steps and trends against the approved baseline. `canary drift` is short for this.
+
+    A loss of a whole cell or rail closes the cell's gate, until it recovers, a new baseline is
+    approved, or `canary drift ack` accepts it. Exits 0 whatever it finds.
+    """
+    from canary.analysis.drift.table import rows
+    from canary.cli import drift_view
+    from canary.workflows.dates import parse_since
+    from canary.workflows.drift import DriftFilter, survey
+
+    if as_csv and session.as_json:
+        raise UsageError("--csv and --json both ask for standard output", "Give one of them.")
+    start = parse_since(since, session.clock.now()) if since is not None else None
+    found = survey(session.site, DriftFilter(start, cell, sku, topology, rail, node))
+    table = rows(found.histories, by, rail, node)
+    if as_csv:
+        drift_view.print_nights(table)
+    else:
+        view = drift_view.DriftView(found, table, session.store.simulated)
+        session.report(view.payload() if session.as_json else {}, view.show)
+
+
+@command(drift_app, "ack")
+def ack(
+    session: Session,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who accepts the drift.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is acceptable.")],
+    cell: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cell, if several have drift.")
+    ] = None,
+) -> None:
+    """Accept the drift that closes a cell's gate. A further loss closes it again."""
+    from canary.workflows.drift_gate import acknowledge
+
+    accepted = acknowledge(session.site, cell, by, reason)
+
+    def show_accepted() -> None:
+        for acknowledgement in accepted:
+            say(f"Accepted: {acknowledgement.summary}")
+
+    session.report({"acknowledgements": [asdict(item) for item in accepted]}, show_accepted)

@@ -9,6 +9,12 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "drift_checks",
+        sa.Column("cell", sa.Text(), nullable=False),
+        sa.Column("watermark", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("cell", name=op.f("pk_drift_checks")),
+    )
+    op.create_table(
         "events",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -300,6 +306,26 @@ def upgrade() -> None:
         op.f("ix_baseline_changes_baseline_id"), "baseline_changes", ["baseline_id"], unique=False
     )
     op.create_table(
+        "drift_acks",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("cell", sa.Text(), nullable=False),
+        sa.Column("rail", sa.Text(), nullable=False),
+        sa.Column("baseline_id", sa.Integer(), nullable=False),
+        sa.Column("busbw", sa.Double(), nullable=False),
+        sa.Column("through", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("acked_by", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("summary", sa.Text(), nullable=False),
+        sa.CheckConstraint(
+            "acked_by <> '' AND reason <> ''", name=op.f("ck_drift_acks_says_who_and_why")
+        ),
+        sa.ForeignKeyConstraint(
+            ["baseline_id"], ["baselines.id"], name=op.f("fk_drift_acks_baseline_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_drift_acks")),
+    )
+    op.create_table(
         "node_locks",
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("job_id", sa.Integer(), nullable=False),
@@ -307,6 +333,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("node", name=op.f("pk_node_locks")),
     )
     op.create_index(op.f("ix_node_locks_job_id"), "node_locks", ["job_id"], unique=False)
+    op.create_table(
+        "open_drifts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("cell", sa.Text(), nullable=False),
+        sa.Column("rail", sa.Text(), nullable=False),
+        sa.Column("baseline_id", sa.Integer(), nullable=False),
+        sa.Column("since", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("change_pct", sa.Double(), nullable=False),
+        sa.Column("busbw", sa.Double(), nullable=False),
+        sa.Column("summary", sa.Text(), nullable=False),
+        sa.Column("next_step", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["baseline_id"], ["baselines.id"], name=op.f("fk_open_drifts_baseline_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_open_drifts")),
+    )
     op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -1,0 +1,120 @@
+"""Changes of a whole cell, or of a whole rail of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from canary.analysis.drift import software
+from canary.analysis.drift.describe import describe
+from canary.analysis.drift.nights import Levels, Nights
+from canary.analysis.drift.robust import group_quantiles, median
+from canary.analysis.drift.rollouts import Rollouts
+from canary.analysis.drift.shape import Change, Demands, Shape, fit
+from canary.model.drift import Drift, DriftKind, Extent
+from canary.model.history import Floats, Mask
+
+_CHI_SQUARED = 22
+_SUPPORT = 4
+_SURE_IN_ERRORS = 4
+_NIGHTS_AROUND = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Wide:
+    drifts: list[Drift]
+    explained: Floats  # of each run, by rollouts, its cell and its rail
+
+
+def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
+    history, demands = nights.history, Demands(_CHI_SQUARED, _SUPPORT, least)
+    values = nights.values - rollouts.effect
+    healthy = nights.healthy(values, nights.everything)
+    by_rollouts = np.nan_to_num(
+        group_quantiles(nights.night[healthy], rollouts.effect[healthy], nights.count)
+    )
+
+    def drifts_of(shape: Shape, beneath: Floats, rail: str) -> list[Drift]:
+        return [
+            replace(
+                describe(
+                    nights,
+                    change,
+                    Extent.RAIL if rail else Extent.CELL,
+                    before=change.before + (beneath[change.first - 1] if change.dated else 0),
+                    now=shape.fitted[-1] + beneath[-1],
+                ),
+                rail=rail,
+                software=_software(nights, rollouts, change),
+            )
+            for change in shape.changes
+        ]
+
+    cell = _shape(nights, nights.levels(values, healthy), demands)
+    if not all(_is_on_most_rails(nights, values, healthy, change) for change in cell.changes):
+        cell = Shape(np.zeros(nights.count))
+    drifts = drifts_of(cell, by_rollouts, "")
+    explained = cell.fitted[nights.night]
+    residual = values - explained
+    for code, rail in enumerate(history.rail.names if nights.rail_count > 1 else ()):
+        on_rail = history.rail.codes == code
+        shape = _shape(nights, nights.levels(residual, healthy & on_rail), demands)
+        drifts += drifts_of(shape, by_rollouts + cell.fitted, rail)
+        explained[on_rail] += shape.fitted[nights.night[on_rail]]
+    return Wide(drifts, explained + rollouts.effect)
+
+
+def _shape(nights: Nights, levels: Levels, demands: Demands) -> Shape:
+    """Adds a distance from the baseline that no change in these nights accounts for.
+
+    Without it, a loss would be forgiven by growing older than the window.
+    """
+    shape = fit(levels, nights.days, demands)
+    if nights.baseline is None or len(levels.night) < 2 or levels.support.sum() < _SUPPORT:
+        return shape
+    now = float(shape.fitted[-1])
+    # A few nodes may differ from the baseline's nodes by chance, however often they are measured.
+    of_nodes = nights.baseline.spread / float(levels.support.max()) ** 0.5
+    error = max(of_nodes, float((1 / levels.error**2).sum()) ** -0.5)
+    accounted_for = any(c.size * now > 0 and not c.recovered for c in shape.changes)
+    # With many nodes chance explains nothing, and with few no more than a run's tolerance does.
+    by_chance = min(_SURE_IN_ERRORS * error, nights.baseline.tolerance)
+    if accounted_for or abs(now) < max(demands.change, by_chance):
+        return shape
+    first = int(levels.night[0])
+    offset = Change(DriftKind.STEP, first, int(levels.night[-1]), False, 0.0, now)
+    return Shape(shape.fitted, (offset, *shape.changes))
+
+
+def _is_on_most_rails(nights: Nights, values: Floats, healthy: Mask, change: Change) -> bool:
+    """With few rails, a change of some of them moves the median of all."""
+    if nights.rail_count == 1:
+        return True
+
+    def by_rail(first: int, last: int) -> Floats:
+        runs = healthy & (nights.night >= first) & (nights.night <= last)
+        return group_quantiles(nights.history.rail.codes[runs], values[runs], nights.rail_count)
+
+    if change.kind is DriftKind.TREND:
+        third = (change.last - change.first) // 3
+        moved = by_rail(change.last - third, change.last)
+        moved -= by_rail(change.first - _NIGHTS_AROUND, change.first + third)
+    elif change.dated:
+        moved = by_rail(change.last, change.last + _NIGHTS_AROUND * (not change.recovered) + 1)
+        moved -= by_rail(change.first - _NIGHTS_AROUND, change.first - 1)
+    else:
+        moved = by_rail(change.last - _NIGHTS_AROUND, change.last)
+    moved = np.sign(change.size) * moved[~np.isnan(moved)]
+    typical = median(moved[moved >= median(moved)])
+    return bool(np.count_nonzero(moved < typical / 3) < len(moved) / 3)
+
+
+def _software(nights: Nights, rollouts: Rollouts, change: Change) -> dict[str, tuple[str, str]]:
+    if change.kind is not DriftKind.STEP or not change.dated:
+        return {}
+    node, night = nights.history.node.codes, nights.member_night
+    before, after = (
+        np.bincount(node[side], minlength=nights.node_count) > 0
+        for side in (night < change.first, night >= change.first)
+    )
+    known = rollouts.unexplained
+    return software.beside(nights, known, change.first - 1, change.last, before & after)

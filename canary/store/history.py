@@ -1,0 +1,125 @@
+"""Reads a cell's history as NumPy columns.
+
+The database joins each column into one string. That is several times faster than a Python object
+for each row, and it works the same on SQLite and PostgreSQL.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, extract, func, or_, select
+
+from canary.model.history import History, Ints, Labels
+from canary.model.nodes import NodeState
+from canary.model.runs import SeriesKey, Verdict
+from canary.store.lookup import chunks
+from canary.store.schema.runs import node_states, run_nodes, runs, series, setups
+
+# The figure of a run that is unknown, or that failed by an error, is not to be trusted.
+_MEASURED = (
+    runs.c.busbw > 0,
+    or_(runs.c.verdict == Verdict.PASS.value, runs.c.reasons.startswith("below_")),
+)
+
+
+def read(connection: Connection, cell: str, since: datetime, until: datetime) -> list[History]:
+    """One history for each series that the cell's runs belong to."""
+    in_window = (runs.c.cell == cell, runs.c.at.between(since, until))
+    alike = (runs.c.series_id, runs.c.rail, runs.c.setup_id)
+    query = select(
+        *alike,
+        func.max(runs.c.floor).label("floor"),
+        _joined(runs.c.id),
+        _joined(cast(extract("epoch", runs.c.at), BigInteger)),
+        _joined(cast(runs.c.busbw * 1000 + 0.25, BigInteger)),
+    )
+    by_series = defaultdict(list)
+    for group in connection.execute(query.where(*in_window, *_MEASURED).group_by(*alike)):
+        by_series[group.series_id].append(group)
+    if not by_series:
+        return []
+    links = select(_joined(run_nodes.c.run_id), _joined(run_nodes.c.state_id)).join_from(
+        runs, run_nodes
+    )
+    run_ids, state_ids = map(_numbers, connection.execute(links.where(*in_window)).one())
+    members = _Members(connection, run_ids, state_ids)
+    keys = connection.execute(select(series).where(series.c.id.in_(by_series))).all()
+    histories = [
+        _history(connection, cell, SeriesKey(*key), by_series[series_id], members)
+        for series_id, *key in keys
+    ]
+    return sorted(histories, key=lambda history: history.key)
+
+
+class _Members:
+    """Which nodes took part in which runs, and in what state."""
+
+    def __init__(self, connection: Connection, run_ids: Ints, state_ids: Ints) -> None:
+        order = np.argsort(run_ids, kind="stable")
+        self._run_ids = run_ids[order]
+        distinct, self._state = np.unique(state_ids[order], return_inverse=True)
+        in_order = select(node_states).order_by(node_states.c.id)
+        self.states = [
+            NodeState(*row[1:])
+            for chunk in chunks(distinct.tolist())
+            for row in connection.execute(in_order.where(node_states.c.id.in_(chunk)))
+        ]
+
+    def of(self, run_ids: Ints) -> tuple[Ints, Ints]:
+        """For each member: its run's position in `run_ids`, and its state's in `states`."""
+        first = np.searchsorted(self._run_ids, run_ids)
+        counts = np.searchsorted(self._run_ids, run_ids, side="right") - first
+        run = np.repeat(np.arange(len(run_ids)), counts)
+        place_in_run = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+        return run, self._state[first[run] + place_in_run]
+
+
+def _history(
+    connection: Connection, cell: str, key: SeriesKey, groups: Sequence[Any], members: _Members
+) -> History:
+    parts = [[_numbers(text) for text in group[-3:]] for group in groups]
+    ids, at, busbw = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.lexsort((ids, at))
+    group = np.repeat(np.arange(len(groups)), [len(part[0]) for part in parts])[order]
+    run, state = members.of(ids[order])
+    versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
+    setup = {
+        row.id: row
+        for chunk in chunks({group.setup_id for group in groups})
+        for row in connection.execute(versions.where(setups.c.id.in_(chunk)))
+    }
+
+    def of_states(name: str) -> Labels:
+        return Labels.of([getattr(known, name) for known in members.states], state)
+
+    def of_setups(name: str) -> Labels:
+        return Labels.of([getattr(setup[alike.setup_id], name) for alike in groups], group[run])
+
+    return History(
+        cell=cell,
+        key=key,
+        floor=groups[group[-1]].floor,
+        at=at[order],
+        busbw=busbw[order].clip(min=1) / 1000,
+        rail=Labels.of([alike.rail for alike in groups], group),
+        run=run,
+        node=of_states("name"),
+        leaf=of_states("leaf"),
+        software={
+            "driver": of_states("driver"),
+            "kernel": of_states("kernel"),
+            "nccl": of_setups("nccl_version"),
+            "image": of_setups("image"),
+        },
+    )
+
+
+def _joined(column: ColumnElement[Any]) -> ColumnElement[str]:
+    return func.aggregate_strings(cast(column, Text), ",")
+
+
+def _numbers(text: str | None) -> Ints:
+    return np.fromstring(text or "", dtype=np.int64, sep=",")

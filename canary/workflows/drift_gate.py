@@ -1,0 +1,97 @@
+"""The drift that closes a cell's gate, and its acknowledgement.
+
+The answer is stored with a watermark of all that it was derived from. While the watermark holds,
+asking costs a few indexed queries and no NumPy. Otherwise the answer is derived again first, so
+it never depends on whether anyone has run `canary drift`.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from canary.errors import StoreError, StoreUnavailableError, UsageError
+from canary.model.drift import Acknowledgement, OpenDrift
+from canary.store import drift as stored
+from canary.store.database import Connection
+from canary.version import __version__
+from canary.workflows.site import Site
+
+
+class Window(NamedTuple):
+    """It ends at the cell's newest run, so that no drift is forgotten for want of new runs."""
+
+    since: datetime
+    until: datetime
+    watermark: str
+
+
+def window_of(site: Site, connection: Connection, cell: str) -> Window | None:
+    """None for a cell without runs."""
+    until = stored.newest_run_at(connection, cell, site.clock.now())
+    if until is None:
+        return None
+    settings = site.config.drift
+    since = until - settings.window
+    inputs = [__version__, since, until, settings.min_change]
+    inputs += stored.inputs(connection, cell, since, until)
+    return Window(since, until, " ".join(map(str, inputs)))
+
+
+def open_drifts(site: Site, cell: str) -> list[OpenDrift]:
+    """Call this outside any transaction."""
+    return _check(site, cell)[0]
+
+
+def acknowledge(site: Site, cell: str | None, by: str, reason: str) -> list[Acknowledgement]:
+    """Accept every drift that closes a cell's gate. Without `cell`, only one may have any."""
+    by, reason = by.strip(), reason.strip()
+    if not by or not reason:
+        raise UsageError("--by and --reason cannot be empty", "Say who accepts the drift, and why.")
+    with site.store.read() as connection:
+        cells = stored.cells_with_runs(connection)
+    if cell is not None:
+        require_cell(cell, cells)
+    checks = {name: _check(site, name) for name in (cells if cell is None else [cell])}
+    drifting = [name for name, (drifts, _) in checks.items() if drifts]
+    if not drifting:
+        whose = "a cell's gate" if cell is None else f"the gate of {cell}"
+        raise UsageError(f"No drift closes {whose}", "See `canary drift`.")
+    if len(drifting) > 1:
+        raise UsageError(f"These cells have drift: {', '.join(drifting)}", "Name one with --cell.")
+    drifts, through = checks[drifting[0]]
+    now = site.clock.now()
+    accepted = [
+        Acknowledgement(d.cell, d.rail, d.baseline_id, d.busbw, through, now, by, reason, d.summary)
+        for d in drifts
+    ]
+    with site.store.write() as connection:
+        for acknowledgement in accepted:
+            stored.acknowledge(connection, acknowledgement)
+    open_drifts(site, drifting[0])
+    return accepted
+
+
+def require_cell(cell: str, cells: Sequence[str]) -> None:
+    if cell not in cells:
+        known = ", ".join(filter(None, cells))
+        remedy = f"The store has {known}." if known else "No stored run names a cell."
+        raise UsageError(f"No run is of the cell {cell!r}", remedy)
+
+
+def _check(site: Site, cell: str) -> tuple[list[OpenDrift], datetime]:
+    """The open drifts, and the time of the newest run behind them."""
+    with site.store.read() as connection:
+        window = window_of(site, connection, cell)
+        if window is None:
+            return [], site.clock.now()
+        drifts = stored.checked(connection, cell, window.watermark)
+        if drifts is not None:
+            return drifts, window.until
+        from canary.workflows.drift import closing_drifts
+
+        drifts = closing_drifts(site, connection, cell, window.since, window.until)
+    # Storing it only saves time, so someone who may only read still gets the answer.
+    with suppress(StoreError, StoreUnavailableError), site.store.write() as connection:
+        stored.save_check(connection, cell, window.watermark, drifts)
+    return drifts, window.until
