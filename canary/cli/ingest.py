@@ -1,3 +1,282 @@
+"""`canary parse`, `canary ingest` and `canary runs rejudge`: logs that exist already."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
 import typer
 
+from canary.cli import options, runs
+from canary.cli.command import command
+from canary.cli.output import exit_for, print_csv, print_table, say
+from canary.cli.run_output import explain, judgement_json, print_runs, run_json
+from canary.cli.session import Session
+from canary.errors import Exit, InputError, UsageError
+from canary.model.runs import Run, Verdict, worst
+from canary.model.table import Half, ParsedRun
+from canary.workflows.dates import DateOrder
+
+if TYPE_CHECKING:
+    from canary.workflows.files import Unread
+    from canary.workflows.ingest import Ingested
+
 app = typer.Typer()
+
+_Item = TypeVar("_Item")
+_PATHS_HELP = "Logs or folders of logs; - is standard input."
+_MOST_RUNS_LISTED = 200
+_MOST_NOTES = 20
+_BAR_FROM_FILES = 20
+
+
+@command(app, "parse")
+def parse(
+    session: Session,
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help=_PATHS_HELP)],
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every row as CSV.")] = False,
+) -> Exit:
+    """Read logs of nccl-tests and store nothing. Exits 0 if any run was found."""
+    from canary.nccl.parse import parse_blocks
+    from canary.workflows.files import Unread, display_name, find_files, read_blocks
+
+    found_runs: list[tuple[str, ParsedRun]] = []
+    unread = Unread()
+    for found in _with_progress(list(find_files(paths))):
+        try:
+            in_file = parse_blocks(read_blocks(found.path))
+        except InputError as error:
+            unread.add(found, error)
+            continue
+        if not in_file:
+            unread.add(found)
+        found_runs += [(display_name(found.path), run) for run in in_file]
+    payload = {
+        "runs": [_parsed_json(*each) for each in found_runs] if session.as_json else [],
+        **_report_unread(session, unread),
+    }
+    session.report(payload, lambda: (_print_rows_csv if as_csv else _print_parsed)(found_runs))
+    return Exit.PASS if found_runs else Exit.USAGE
+
+
+@command(app, "ingest")
+def ingest(
+    session: Session,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help=_PATHS_HELP)
+    ] = None,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="A `file` column, and any options below as columns."),
+    ] = None,
+    sku: Annotated[str | None, typer.Option(help="Such as h100-sxm.")] = None,
+    fabric: Annotated[str | None, typer.Option(help="Such as ib400, roce200 or nvlink.")] = None,
+    algo: Annotated[str | None, typer.Option(help="What NCCL_ALGO forced, such as ring.")] = None,
+    collective: Annotated[
+        str | None, typer.Option(help="For a log that neither names nor shows its own.")
+    ] = None,
+    rail: Annotated[str | None, typer.Option(help="The rail that a pair measured.")] = None,
+    cell: Annotated[str | None, typer.Option(help="The nodes' cell.")] = None,
+    nodes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="In place of the log's host names.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it ran. [default: the log's, or now]")
+    ] = None,
+    driver: Annotated[str | None, typer.Option(help="The GPU driver's version.")] = None,
+    date_order: Annotated[
+        DateOrder | None, typer.Option(help="How to read a date such as 03/04/2026.")
+    ] = None,
+) -> Exit:
+    """Store and judge logs made elsewhere. Ingesting a run again adds nothing."""
+    from canary.workflows.files import find_files
+    from canary.workflows.index import Index, read_index
+    from canary.workflows.ingest import ingest as ingest_files
+    from canary.workflows.labels import read_labels
+
+    if not (paths or index):
+        raise UsageError("Nothing to ingest", "Name logs, a folder, - or --index FILE.csv.")
+    said = {"sku": sku, "fabric": fabric, "algo": algo, "collective": collective, "rail": rail}
+    said |= {"cell": cell, "nodes": nodes, "at": at, "driver": driver}
+    now = session.clock.now()
+    labels = read_labels(said, now, date_order)
+    listed = read_index(index, said, now, date_order) if index else Index()
+    if listed.ignored_columns:
+        session.progress(f"These columns are not used: {', '.join(listed.ignored_columns)}.")
+    entries = [*listed.entries, *((found, labels) for found in find_files(paths or ()))]
+    result = ingest_files(session.site, _with_progress(entries))
+    result.unread.problems[:0] = listed.problems
+    payload = {
+        "runs": [
+            {**run_json(each.run), "file": each.file, "new": each.is_new, "notes": each.notes}
+            for each in result.runs
+        ],
+        **_report_unread(session, result.unread),
+    }
+    session.report(payload, lambda: _print_ingested(result.runs))
+    verdict = worst(each.run.verdict for each in result.runs)
+    if verdict is not Verdict.FAIL and (result.unread.problems or not result.runs):
+        return Exit.USAGE
+    return exit_for(verdict)
+
+
+@command(runs.group, "rejudge")
+def rejudge(
+    session: Session,
+    run_ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="Runs.")] = None,
+    cell: Annotated[str | None, typer.Option(help="Only this cell.")] = None,
+    sku: Annotated[str | None, typer.Option(help="Only this SKU.")] = None,
+    since: Annotated[str | None, typer.Option(help="As 7d, or a date.")] = None,
+    every_run: Annotated[bool, typer.Option("--all", help="Every stored run.")] = False,
+) -> Exit:
+    """Parse and judge stored logs again, under today's catalog and baselines.
+
+    A run whose verdict changes keeps the earlier one on record.
+    """
+    from canary.store.runs import RunFilter, by_ids, search_ids
+    from canary.workflows.rejudge import rejudge as rejudge_runs
+
+    if bool(run_ids) == bool(cell or sku or since or every_run):
+        raise UsageError("Which runs?", "Give either ids, or --cell, --sku, --since or --all.")
+    start = options.since(since, session.clock.now()) if since else None
+    with session.store.read() as connection:
+        if not run_ids:
+            run_ids = search_ids(connection, RunFilter(cell=cell, sku=sku, since=start))
+        elif absent := set(run_ids) - {run.id for run in by_ids(connection, run_ids)}:
+            raise UsageError(f"There is no run {min(absent)}", "`canary runs list` shows the ids.")
+    result = rejudge_runs(session.site, _with_progress(sorted(set(run_ids))))
+
+    def show() -> None:
+        _print_judged([run for run in result.runs if run.id in result.earlier])
+        say(f"{len(result.earlier)} of {len(result.runs)} runs changed. {_tally(result.runs)}")
+        if result.without_log:
+            say(f"{len(result.without_log)} have no raw log any more, and stay as they were.")
+
+    def earlier(run: Run) -> dict[str, Any] | None:
+        return judgement_json(result.earlier[run.id]) if run.id in result.earlier else None
+
+    judged = [{**run_json(run), "earlier": earlier(run)} for run in result.runs]
+    session.report({"runs": judged, "without_log": result.without_log}, show)
+    return exit_for(worst(run.verdict for run in result.runs))
+
+
+def _with_progress(items: Sequence[_Item]) -> Iterable[_Item]:
+    if len(items) < _BAR_FROM_FILES or not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "Reading", console=Console(stderr=True), transient=True)
+
+
+def _report_unread(session: Session, unread: "Unread") -> dict[str, Any]:
+    for problem in unread.problems:
+        session.progress(f"error: {problem.file}: {problem.error}")
+    if skipped := unread.skipped:
+        more = f" and {len(skipped) - 3} more" if len(skipped) > 3 else ""
+        session.progress(f"Passed over, as they hold no run: {', '.join(skipped[:3])}{more}")
+    return {"errors": [problem._asdict() for problem in unread.problems], "skipped": skipped}
+
+
+def _parsed_json(file: str, run: ParsedRun) -> dict[str, Any]:
+    plain = (
+        "collective", "inferred_collective", "ranks", "inferred_ranks", "hosts", "gpu", "groups",
+        "complete", "wrong", "failure", "failure_line", "avg_busbw", "footer_matches_rows",
+        "doubtful_rows", "nccl_version", "algorithm", "started_at",
+    )  # fmt: skip
+    networks = {network for path in run.paths.values() for network in path.networks}
+    return {
+        "file": file,
+        **{name: getattr(run, name) for name in plain},
+        "networks": sorted(networks),
+        "rows": [runs.row_json(row) for row in run.rows],
+    }
+
+
+def _print_parsed(found: Sequence[tuple[str, ParsedRun]]) -> None:
+    from canary.config.base import format_size
+
+    def line(file: str, run: ParsedRun) -> list[object]:
+        top = max(reversed(run.rows), key=lambda row: row.size_bytes, default=None)
+        doubtful = run.doubtful_rows or run.footer_matches_rows is False
+        return [
+            file,
+            run.collective or run.inferred_collective,
+            run.ranks or run.inferred_ranks,
+            len(run.hosts) or None,
+            run.gpu,
+            len(run.rows),
+            top and format_size(top.size_bytes),
+            top and f"{top.halves[0].busbw:.2f}",
+            run.failure or ("doubtful" if doubtful else "complete" if run.complete else "cut"),
+        ]
+
+    if found:
+        headers = ("FILE", "COLLECTIVE", "RANKS", "HOSTS", "GPU", "ROWS", "TOP_SIZE", "BUSBW")
+        print_table((*headers, "STATE"), (line(*each) for each in found))
+    footer = "The rows do not average to the footer's figure."
+    _print_notes(
+        (file, note)
+        for file, run in found
+        for note in (
+            run.failure_line,
+            footer * (run.footer_matches_rows is False),
+            *run.doubtful_rows,
+        )
+        if note
+    )
+
+
+def _print_rows_csv(found: Sequence[tuple[str, ParsedRun]]) -> None:
+    halves = [f"{half}_{name}" for half in ("out_of_place", "in_place") for name in Half._fields]
+    absent = (None,) * len(Half._fields)
+    print_csv(
+        ("file", "run", "collective", "ranks", "size_bytes", "dtype", "redop", *halves),
+        (
+            (
+                *(file, number, run.collective or run.inferred_collective),
+                *(run.ranks or run.inferred_ranks, row.size_bytes, row.dtype, row.redop),
+                *(*(row.out_of_place or absent), *(row.in_place or absent)),
+            )
+            for number, (file, run) in enumerate(found, 1)
+            for row in run.rows
+        ),
+    )
+
+
+def _print_ingested(ingested: Sequence["Ingested"]) -> None:
+    if not ingested:
+        return
+    judged = [each.run for each in ingested]
+    _print_judged(judged)
+    _print_notes((f"{each.run.id} ({each.file})", note) for each in ingested for note in each.notes)
+    explain(code for run in judged for code in run.judgement.reasons)
+    known = sum(not each.is_new for each in ingested)
+    again = f" Stored already: {known}; `canary runs rejudge` judges those again." if known else ""
+    say(f"\n{_tally(judged)}{again}")
+
+
+def _print_judged(judged: Sequence[Run]) -> None:
+    if len(judged) <= _MOST_RUNS_LISTED:
+        listed, cut = judged, ""
+    else:
+        failures_first = sorted(judged, key=lambda run: run.verdict is not Verdict.FAIL)
+        listed = [r for r in failures_first if r.verdict is not Verdict.PASS][:_MOST_RUNS_LISTED]
+        cut = f"{len(judged) - len(listed)} more runs are not listed; see `canary runs list`."
+    if listed:
+        print_runs(listed)
+    if cut:
+        say(cut)
+
+
+def _print_notes(notes: Iterable[tuple[str, str]]) -> None:
+    lines = [f"{subject}: {note}" for subject, note in notes]
+    more = [f"{len(lines) - _MOST_NOTES} more notes are in --json."] * (len(lines) > _MOST_NOTES)
+    if lines:
+        say("\n".join(["", *lines[:_MOST_NOTES], *more]))
+
+
+def _tally(judged: Sequence[Run]) -> str:
+    counts = Counter(run.verdict for run in judged)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict) + "."

@@ -1,11 +1,23 @@
 """How baselines are learned, and how long history is kept."""
 
-from canary.config.base import Settings
+from datetime import timedelta
+
+from pydantic import Field
+
+from canary.config.base import Duration, Settings
 
 
 class BaselineSettings(Settings):
-    pass
+    min_nodes: int = Field(
+        default=8, ge=1, description="The distinct nodes that a baseline must be learned from."
+    )
 
 
 class Retention(Settings):
-    pass
+    runs: Duration = Field(
+        default=timedelta(days=400), description="`canary db prune` removes runs older than this."
+    )
+    logs: Duration = Field(
+        default=timedelta(days=90),
+        description="`canary db prune` removes the raw logs of runs older than this.",
+    )

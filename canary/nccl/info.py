@@ -57,6 +57,17 @@ class Info:
         if len(self.hosts) > MAX_HOSTS:
             raise too_much(f"{MAX_HOSTS:,} hosts in one run")
 
+    def absorb(self, later: "Info") -> None:
+        for name, theirs in later.hosts.items():
+            ours = self.hosts[name]
+            ours.networks |= theirs.networks
+            ours.hcas |= theirs.hcas
+            ours.routes |= theirs.routes
+            ours.shapes |= theirs.shapes
+            ours.mnnvl |= theirs.mnnvl
+        self.nccl_version = self.nccl_version or later.nccl_version
+        self.algorithm = self.algorithm or later.algorithm
+
     def no_device_line(self) -> str | None:
         """Of a host that found no HCA and no other network either."""
         stranded = (host.no_device_line for host in self.hosts.values() if not host.networks)

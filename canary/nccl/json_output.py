@@ -72,7 +72,7 @@ def _nccl_run(document: dict[str, Any]) -> Draft:
             draft.complete = True
             draft.average = _figure(average.get("bandwidth", average.get("bandwidith")))
     with suppress(*_DAMAGE):
-        for sign in filter(None, map(sign_in, document["errors"])):
+        for sign in filter(None, (sign_in(_text(error)) for error in document["errors"])):
             draft.signs.add(sign)
     return draft
 
@@ -83,7 +83,7 @@ def _devices(config: dict[str, Any]) -> dict[int, Device]:
     if each * len(config["devices"]) > 8 * MAX_HOSTS:
         raise ValueError("not a real rank count")
     listed = [
-        Device(str(device["hostname"]), str(device.get("group")), str(device["device_info"]))
+        Device(_text(device["hostname"]), str(device.get("group")), _text(device["device_info"]))
         for device in config["devices"]
     ]
     return dict(enumerate(device for device in listed for _ in range(each)))
@@ -100,7 +100,7 @@ def _add_result(draft: Draft, result: Any) -> None:
             time = half.get("time", half.get("cpu_time"))
             halves.append(_half(time, half["alg_bw"], half["bus_bw"], half["nwrong"], size))
             table.wrong |= bool(halves[-1].wrong)
-        row = Row(size, str(result["type"]), str(result["redop"]), *halves)
+        row = Row(size, str(result["type"]), _text(result["redop"]), *halves)
         table.printed.append(_printed(row, _whole(result["count"]), int(result["root"])))
     except _DAMAGE:
         table.unreadable.append(size)
@@ -125,7 +125,7 @@ def _add_record(draft: Draft, record: dict[str, Any]) -> None:
     half = _half(record["time"], record["algBw"], record["busBw"], record["wrong"], size)
     draft.table.layout = Layout(True, True, (0, 4))
     draft.table.wrong |= bool(half.wrong)
-    row = Row(size, str(record["type"]), str(record["redop"]), half, None)
+    row = Row(size, str(record["type"]), _text(record["redop"]), half, None)
     if int(record["inPlace"]):
         follows = printed and printed[-1].row[:3] == row[:3] and not printed[-1].row.in_place
         first = printed.pop().row.out_of_place if follows else None
@@ -149,6 +149,10 @@ def _figure(value: Any) -> float:
     if not 0 <= (figure := float(value)) < 1e18:
         raise ValueError("not a measurement")
     return figure
+
+
+def _text(value: Any) -> str:
+    return "".join(filter(str.isprintable, str(value)[:255])).strip()
 
 
 def _whole(value: Any) -> int:

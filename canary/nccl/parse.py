@@ -27,7 +27,7 @@ _MPI_TAG = re.compile(r"\[[^\s\[\]]{1,200}+\]<std\w{3,4}>:")
 _SPEAKER = re.compile(r"([^\s:\]>]{1,255}):\d+:\d+ \[-?\d+\]$")
 _GLUED_CELL = re.compile(r"-1|N/A|\de[+-]\d\d|\d+|sum|float|double|half")
 _RANK = re.compile(
-    r"Rank +(\d{1,7}) +(?:Group +(-?\d+) +)?(?:Pid +\d+ +)?on +(\S+) +device +\d+ *"
+    r"Rank +(\d{1,7}) +(?:Group +(-?\d+) +)?(?:Pid +\d+ +)?on +(\S{1,255}) +device +\d+ *"
     r"\\?\[[^\]]*\]([^#`]*)"
 )
 _NCCL1_DEVICE = re.compile(r"Device +(\d{1,7}) +-> +\d+ +\[0x\w+\]([^#`]*)")
@@ -123,6 +123,9 @@ class _Reader:
         self._check_rows(self._draft)
 
     def finish(self) -> list[ParsedRun]:
+        # mpirun can deliver a remote rank's lines after the footer.
+        if self._draft.complete:
+            self._draft.info.absorb(self._info)
         self.keep(self._draft)
         return self.runs
 

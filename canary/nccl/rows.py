@@ -95,7 +95,8 @@ class RowReader:
 
     def resume(self, line: str) -> str:
         """Take a later piece of the open row, if the line begins with one; return the rest."""
-        piece = _PIECE.match(f" {line}")
+        prefix = self.open_row.string[: self.open_row.start()].strip() if self.open_row else ""
+        piece = _PIECE.match(f" {line.lstrip().removeprefix(prefix)}")
         cells = piece[1].split() if piece else []
         # Halves are written whole, which tells them from counters that a launcher prints.
         if not (piece and self.open_row and len(cells) >= 4 and _is_half(cells)):

@@ -48,7 +48,7 @@ def scrub(text: str) -> str:
 
 def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """`scrub` for a long text that comes in blocks of whole lines."""
-    for block in _without_sections(blocks):
+    for block in _options_with_values(_without_sections(blocks)):
         lowered = block.lower()
         found: dict[tuple[str, ...], bool] = {}
         for cues, pattern in _RULES:
@@ -62,6 +62,19 @@ def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
 def _blank(match: re.Match[str]) -> str:
     quote = '"' if match[0][len(match[1]) :].startswith('"') else ""  # JSON stays JSON
     return f"{match[1]}{quote}{REMOVED}{quote}"
+
+
+def _options_with_values(blocks: Iterable[str]) -> Iterator[str]:
+    """Indented JSON has an option and its value on two lines, which must not be parted."""
+    held = ""
+    for block in blocks:
+        text = held + block
+        last_line = text.rfind("\n", 0, -1) + 1
+        is_option = text.endswith('",\n') and text[last_line:].lstrip().startswith('"--')
+        held = text[last_line:] if is_option else ""
+        yield text.removesuffix(held)
+    if held:
+        yield held
 
 
 def _without_sections(blocks: Iterable[str]) -> Iterator[str]:

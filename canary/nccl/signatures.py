@@ -41,7 +41,8 @@ _SIGNATURES = tuple(
          rf"{_COMPLETION}.{{0,300}}(?:error|status)|IBV_WC_RETRY_EXC_ERR"),
         (Clarity.CAUSE, "ib_async_fatal", "async fatal event"),
         (Clarity.CAUSE, "ibv_modify_qp", "ibv_modify_qp failed"),
-        (Clarity.CAUSE, "ibv_reg_mr", r"ibv_(?:reg_mr|reg_dmabuf_mr|create_qp|create_cq)\w* failed"),
+        (Clarity.CAUSE, "ibv_reg_mr",
+         r"ibv_(?:reg_mr|reg_dmabuf_mr|create_qp|create_cq)\w* failed"),
         (Clarity.CAUSE, "hca_missing",
          r"Failed to initialize any NET plugin|network IB\w* not found"),
         (Clarity.CAUSE, "fabric_manager", "system not yet initialized"),
@@ -62,8 +63,9 @@ _SIGNATURES = tuple(
          r"|Permission denied \(publickey|Host key verification failed|attempt to run as root"
          "|error while loading shared libraries|srun: error: Unable to"
          "|(?:mpirun|_perf(?:_mpi)?): (?:command not found|not found|No such file)"),
-        (Clarity.SYMPTOM, "nccl_remote_error", "remote process exited or there was a network error"),
-        (Clarity.SYMPTOM, "hang", "Test timeout"),
+        (Clarity.SYMPTOM, "nccl_remote_error",
+         "remote process exited or there was a network error"),
+        (Clarity.SYMPTOM, "hang", r": Test timeout|Test timeout \("),
         (Clarity.SYMPTOM, "cuda_error", f"{_CUDA_FAILURE}|unhandled cuda error"),
         (Clarity.VAGUE, "connection_closed", "Connection closed by remote peer"),
         (Clarity.VAGUE, "nccl_error", r"NCCL failure|Test failure \S+:\d"),

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from canary.nccl.limits import MAX_LINE, too_much
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|\(B)")
-_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+# \udca0 is the no-break space of a Latin-1 file, after `surrogateescape`.
+_SPACE = re.compile("[\udca0\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\u00ad]")
 _UNPAIRED = re.compile("[\ud800-\udfff]")
 

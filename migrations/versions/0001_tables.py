@@ -9,6 +9,25 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "decisions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("gate", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("decision", sa.Text(), nullable=False),
+        sa.Column("reasons", sa.JSON(), nullable=False),
+        sa.Column("notes", sa.JSON(), nullable=False),
+        sa.Column("baselines", sa.JSON(), nullable=False),
+        sa.CheckConstraint(
+            "decision IN ('open', 'closed', 'unknown')", name=op.f("ck_decisions_decision")
+        ),
+        sa.CheckConstraint("gate IN ('cell', 'node')", name=op.f("ck_decisions_gate")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_decisions")),
+    )
+    op.create_index(
+        op.f("ix_decisions_gate_subject_id"), "decisions", ["gate", "subject", "id"], unique=False
+    )
+    op.create_table(
         "drift_checks",
         sa.Column("cell", sa.Text(), nullable=False),
         sa.Column("watermark", sa.Text(), nullable=False),
@@ -286,6 +305,29 @@ def upgrade() -> None:
         postgresql_where=sa.text("manifest_id IS NOT NULL"),
     )
     op.create_table(
+        "waivers",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("finding_id", sa.Integer(), nullable=True),
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("rail", sa.Text(), nullable=False),
+        sa.CheckConstraint(
+            "(finding_id IS NULL) <> (node = '')", name=op.f("ck_waivers_one_subject")
+        ),
+        sa.CheckConstraint(
+            "owner <> '' AND reason <> ''", name=op.f("ck_waivers_owned_and_explained")
+        ),
+        sa.ForeignKeyConstraint(
+            ["finding_id"], ["findings.id"], name=op.f("fk_waivers_finding_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_waivers")),
+    )
+    op.create_index(op.f("ix_waivers_expires_at"), "waivers", ["expires_at"], unique=False)
+    op.create_table(
         "baseline_changes",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("baseline_id", sa.Integer(), nullable=False),
@@ -427,6 +469,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("baseline_id", "run_id", name=op.f("pk_baseline_runs")),
     )
     op.create_index(op.f("ix_baseline_runs_run_id"), "baseline_runs", ["run_id"], unique=False)
+    op.create_table(
+        "decision_runs",
+        sa.Column("decision_id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["decision_id"], ["decisions.id"], name=op.f("fk_decision_runs_decision_id")
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_decision_runs_run_id")),
+        sa.PrimaryKeyConstraint("decision_id", "run_id", name=op.f("pk_decision_runs")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(op.f("ix_decision_runs_run_id"), "decision_runs", ["run_id"], unique=False)
     op.create_table(
         "past_verdicts",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -1,4 +1,4 @@
-"""Baselines."""
+"""Baselines, the runs that they were learned from, and who did what to them."""
 
 from sqlalchemy import JSON, Column, Double, ForeignKey, Integer, Table, Text, UniqueConstraint
 
@@ -26,4 +26,25 @@ baselines = Table(
     one_of("state", BaselineState),
     UniqueConstraint("series_id", "version"),
     partial_index("one_baseline_in_force", "series_id", where="state = 'approved'", unique=True),
+)
+
+baseline_runs = Table(
+    "baseline_runs",
+    metadata,
+    Column("baseline_id", Integer, ForeignKey("baselines.id"), primary_key=True),
+    Column(
+        "run_id", Integer, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, index=True
+    ),
+)
+
+baseline_changes = Table(
+    "baseline_changes",
+    metadata,
+    id_column(),
+    Column("baseline_id", Integer, ForeignKey("baselines.id"), nullable=False, index=True),
+    Column("at", Moment, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("changed_by", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    one_of("state", BaselineState),
 )
