@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # For `canary doctor`.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -65,6 +69,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # For `canary doctor`. In a Role, this is the one namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   # The policy nccl-canary-objects narrows these. They are deleted with their Job.
   - apiGroups: [""]
     resources: [secrets, services, configmaps]

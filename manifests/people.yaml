@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # For `canary doctor`.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -35,6 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # For `canary doctor`. In a Role, this is the one namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [""]
     resources: [secrets, services]
     verbs: [create]
