@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from canary.errors import UsageError
 
@@ -16,16 +16,6 @@ def duration(option: str, text: str) -> timedelta:
 
 def since(text: str, now: datetime) -> datetime:
     """A length of time back from now, or a date."""
-    from canary.config.base import parse_duration
+    from canary.workflows.dates import parse_since
 
-    try:
-        return now - parse_duration(text)
-    except (ValueError, OverflowError):
-        pass
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"--since: {text!r} is neither a duration nor a date", "Write it as 90d or 2026-03-01."
-        ) from None
+    return parse_since(text, now)

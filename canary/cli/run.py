@@ -9,16 +9,15 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.output import exit_for, print_table, say
-from canary.cli.probing import show_progress
-from canary.cli.run_output import explain, print_runs, run_json
+from canary.cli.output import say
+from canary.cli.probing import probe_and_act, show_progress
+from canary.cli.run_result import report_result
 from canary.cli.session import Session
 from canary.errors import ClusterError, Exit, UsageError
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target, Verdict
+from canary.model.runs import Probe, Target
 
 if TYPE_CHECKING:
-    from canary.scheduler.foreground import Result
     from canary.scheduler.selection import Selection
 
 app = typer.Typer()
@@ -46,7 +45,7 @@ def run(
 
     It exits 0 only if every selected node passed. A node left untested makes it 3.
     """
-    from canary.scheduler.foreground import Errand, probe_now
+    from canary.scheduler.foreground import Errand
     from canary.scheduler.selection import Selection
 
     limit = options.duration("--timeout", timeout)
@@ -70,10 +69,7 @@ def run(
         patient=wait,
         partners=tuple(selection.nodes) if len(set(selection.nodes)) > 1 else (),
     )
-    result = probe_now(
-        session.site, fleet, launcher, errand, lambda tick: show_progress(session, tick)
-    )
-    return _report(session, result, nodes)
+    return report_result(session, probe_and_act(session, fleet, launcher, errand), nodes)
 
 
 def _targets(
@@ -108,7 +104,7 @@ def _run_locally(session: Session, limit: timedelta, *, wait: bool, dry_run: boo
     site = replace(session.site, config=config)
     with machine.exclusively():
         result = probe_now(site, machine, machine, errand, lambda t: show_progress(session, t))
-    return _report(session, result, nodes)
+    return report_result(session, result, nodes)
 
 
 def _dry_run(session: Session, selection: "Selection") -> Exit:
@@ -135,62 +131,3 @@ def _dry_run(session: Session, selection: "Selection") -> Exit:
         lambda: print(yaml.safe_dump_all(objects, sort_keys=False), end=""),
     )
     return Exit.PASS if objects else Exit.UNKNOWN
-
-
-def _report(session: Session, result: "Result", fleet: Sequence[Node]) -> Exit:
-    from canary.store import runs
-
-    with session.site.store.read() as connection:
-        doubtful = runs.details(
-            connection, (r.id for r in result.runs if r.verdict != Verdict.PASS)
-        )
-    notes = {detail.run.id: detail.notes for detail in doubtful}
-    measured = {node for run in result.runs for node in run.nodes}
-    obstacles = {node.name: (node.obstacle, node.obstacle_detail) for node in fleet}
-    nodes = [
-        {
-            "node": request.node,
-            "verdict": request.verdict,
-            "reasons": list(request.reasons),
-            "detail": detail if obstacle in request.reasons else "",
-        }
-        for request in result.requests
-        for obstacle, detail in [obstacles[request.node]]
-    ]
-    untested = [node for node in nodes if node["node"] not in measured]
-    payload = {
-        "verdict": result.verdict,
-        "runs": [{**run_json(run), "notes": notes.get(run.id, ())} for run in result.runs],
-        "nodes": nodes,
-        "untested": untested,
-    }
-
-    def show() -> None:
-        if result.runs:
-            print_runs(result.runs)
-            say()
-        for note in dict.fromkeys(said[0] for said in notes.values() if said):
-            say(f"Run {next(i for i, said in notes.items() if said[:1] == (note,))}: {note}")
-        rows = [
-            (
-                r.node,
-                r.verdict if r.node in measured else "untested",
-                ",".join(r.reasons),
-                n["detail"],
-            )
-            for r, n in zip(result.requests, nodes, strict=True)
-            if r.verdict is not Verdict.PASS
-        ]
-        if rows:
-            print_table(("NODE", "CONCLUSION", "REASON", "DETAIL"), rows)
-        explain(
-            [code for run in result.runs for code in run.judgement.reasons]
-            + [code for request in result.requests for code in request.reasons]
-        )
-        passed = len(nodes) - len(rows)
-        say(f"\n{result.verdict.upper()}: {passed} of {len(nodes)} nodes passed after retests.")
-
-    if result.trouble:
-        session.progress(result.trouble)
-    session.report(payload, show)
-    return exit_for(result.verdict)

@@ -1,5 +1,6 @@
 """`canary runs`: the history."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -67,11 +68,13 @@ def show_run(session: Session, run_id: RunId) -> None:
     """Show one run: its verdict and why, its table, and what was launched."""
     from canary.analysis.identify import judged_rows
     from canary.store import jobs, runs
+    from canary.workflows import gpu_readings
 
     with session.store.read() as connection:
         detail = _detail(connection, run_id)
         launched = jobs.launched(connection, detail.job_id)
         earlier = runs.earlier_verdicts(connection, run_id)
+        readings = gpu_readings.of_run(connection, detail.run)
     run = detail.run
     sizes = [row.size_bytes for row in judged_rows(detail.rows)]
     reference = session.site.catalog.reference(run.key, sizes, detail.command.get("nics"))
@@ -86,10 +89,14 @@ def show_run(session: Session, run_id: RunId) -> None:
         "node_states": [state._asdict() for state in run.states],
         "job": launched and {"name": launched.name, "trigger": launched.trigger, **launched.facts},
         "command": {key: detail.command[key] for key in ("argv", "env") if key in detail.command},
+        "silicon": readings and readings.payload(),
         "rows": [row_json(row) for row in detail.rows],
         "earlier_verdicts": [{"replaced_at": at, **judgement_json(old)} for at, old in earlier],
     }
-    session.report({"runs": [payload]}, lambda: _print_detail(detail, payload))
+    session.report(
+        {"runs": [payload]},
+        lambda: _print_detail(detail, payload, readings.lines() if readings else ()),
+    )
 
 
 @command(group, "log")
@@ -139,7 +146,7 @@ def _detail(connection: "Connection", run_id: int) -> RunDetail:
     return found[0]
 
 
-def _print_detail(detail: RunDetail, payload: dict[str, Any]) -> None:
+def _print_detail(detail: RunDetail, payload: dict[str, Any], gpus: Sequence[str]) -> None:
     import shlex
 
     from canary.config.base import format_size
@@ -166,6 +173,7 @@ def _print_detail(detail: RunDetail, payload: dict[str, Any]) -> None:
         known = (f"{name} {value}" for name, value in state._asdict().items() if value)
         lines.append(("node", ", ".join(known).removeprefix("name ")))
     lines += (("note", note) for note in detail.notes)
+    lines += (("GPUs", line) for line in gpus)
     lines += (
         (
             "earlier",

@@ -16,6 +16,7 @@ from canary.model.runs import Run, Target, Verdict, worst
 from canary.scheduler.dispatch import Dispatcher, Tick
 from canary.store import queue, runs
 from canary.store.jobs import JobState
+from canary.workflows import gpu_readings
 from canary.workflows.site import Site
 
 _LOOK_EVERY = timedelta(seconds=3)
@@ -74,6 +75,7 @@ def probe_now(
             on_tick(waiter.dispatcher.abandon(problem, trouble))
         if problem != "api_unreachable":
             waiter.await_removal()
+    gpu_readings.attach(site)
     with site.store.read() as connection:
         evidence = runs.for_batch(connection, batch, asked_at)
         return Result(queue.of_batch(connection, batch), evidence, trouble)

@@ -84,9 +84,9 @@ class SimulatedHardware:
             refusal = (
                 f"Invalid number of GPUs: {gpus} requested but only {len(visible)} were found."
             )
-            return [*text.preamble(options, [], 0, self.gpu), refusal], False
+            return [*text.preamble(options, [], [], self.gpu), refusal], False
 
-        lines = text.preamble(options, hosts, gpus, self.gpu)
+        lines = text.preamble(options, hosts, visible[:gpus], self.gpu)
         route = self._route(nodes, visible[:gpus], env)
         for node, host in zip(nodes, hosts, strict=True):
             if len(nodes) > 1 and not route.hcas[node] and "NCCL_NET" in env:

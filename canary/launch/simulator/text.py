@@ -37,7 +37,8 @@ class Options:
         return sizes
 
 
-def preamble(options: Options, hosts: Sequence[str], gpus_per_host: int, gpu: str) -> list[str]:
+def preamble(options: Options, hosts: Sequence[str], visible: Sequence[int], gpu: str) -> list[str]:
+    """`visible` are the GPUs in use on each host, by their place on the bus."""
     return [
         "# Collective test starting: all_reduce_perf",
         f"# nThread 1 nGpus {options.gpus} minBytes {options.min_bytes} maxBytes "
@@ -46,10 +47,10 @@ def preamble(options: Options, hosts: Sequence[str], gpus_per_host: int, gpu: st
         "#",
         "# Using devices",
         *(
-            f"#  Rank {index * gpus_per_host + device:2} Group  0 Pid     41 on {host:>10} "
-            f"device {device:2} [0000:{device + 1:02x}:00] {gpu}"
+            f"#  Rank {index * len(visible) + device:2} Group  0 Pid     41 on {host:>10} "
+            f"device {device:2} [0000:{slot + 1:02x}:00] {gpu}"
             for index, host in enumerate(hosts)
-            for device in range(gpus_per_host)
+            for device, slot in enumerate(visible)
         ),
     ]
 
