@@ -11,6 +11,7 @@ from canary.model.findings import Finding, Origin
 from canary.model.runs import Run
 from canary.store import findings, runs
 from canary.store.database import Connection
+from canary.workflows.gpu_readings import explain
 from canary.workflows.site import Site
 
 
@@ -49,9 +50,10 @@ def review_cell(site: Site, cell: str, also_nodes: Collection[str] = ()) -> Diag
         diagnosis = _diagnose(connection, site, cell, also_nodes)
         for finding in diagnosis.closed:
             findings.close(connection, finding.id, site.clock.now(), finding.closed_why)
-        for finding in diagnosis.updated:
-            findings.save(connection, finding)
-        diagnosis.opened = [findings.save(connection, finding) for finding in diagnosis.opened]
+        diagnosis.updated, diagnosis.opened = (
+            [findings.save(connection, explain(connection, finding)) for finding in changed]
+            for changed in (diagnosis.updated, diagnosis.opened)
+        )
         diagnosis.open = findings.open_findings(connection, cell)
     return diagnosis
 

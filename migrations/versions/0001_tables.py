@@ -95,6 +95,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("node", "rail", name=op.f("pk_flapped_ports")),
     )
     op.create_table(
+        "gpu_time",
+        sa.Column("cell", sa.Text(), nullable=False),
+        sa.Column("trigger", sa.Text(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("cell", "trigger", name=op.f("pk_gpu_time")),
+    )
+    op.create_table(
         "known_nodes",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("uid", sa.Text(), nullable=False),
@@ -225,6 +232,14 @@ def upgrade() -> None:
         sa.Column("command", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_setups")),
         sa.UniqueConstraint("digest", name=op.f("uq_setups_digest")),
+    )
+    op.create_table(
+        "xid_scrapes",
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("last", sa.JSON(), nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("uuid", name=op.f("pk_xid_scrapes")),
     )
     op.create_table(
         "baselines",
@@ -481,6 +496,17 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index(op.f("ix_decision_runs_run_id"), "decision_runs", ["run_id"], unique=False)
+    op.create_table(
+        "gpu_readings",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("final", sa.Boolean(), nullable=False),
+        sa.Column("exact", sa.Boolean(), nullable=False),
+        sa.Column("gpus", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name=op.f("fk_gpu_readings_run_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_gpu_readings")),
+    )
     op.create_table(
         "past_verdicts",
         sa.Column("id", sa.Integer(), nullable=False),

@@ -1,0 +1,113 @@
+"""Status and gate decisions, for a person."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from canary.analysis.waiving import describe
+from canary.cli.output import print_table, say
+from canary.cli.run_output import node_list
+from canary.clock import rfc3339
+from canary.model.decisions import Answer, Decision, Objection
+from canary.model.findings import Finding
+
+if TYPE_CHECKING:
+    from canary.workflows.status import Status
+
+_MOST_LINES = 10
+
+
+def print_status(status: "Status") -> None:
+    if status.cells:
+        print_table(
+            ("CELL", "NODES", "COVERED", "FAILING", "STALE", "UNTESTED", "BUSY", "OLDEST EVIDENCE"),
+            (
+                (
+                    c.cell,
+                    c.nodes,
+                    c.covered,
+                    c.failing,
+                    c.stale,
+                    c.untested,
+                    c.busy,
+                    c.oldest_evidence,
+                )
+                for c in status.cells
+            ),
+        )
+        if not status.inventory:
+            say("With no cluster to ask, this counts only the nodes and probes in the store.")
+    else:
+        say("Nothing has been measured. Start with `canary run` or `canary ingest`.")
+    for finding in status.findings:
+        say()
+        print_finding(finding)
+    if status.cells and not status.findings:
+        say("\nNo finding is open.")
+    for finding, waiver in status.waived:
+        say(f"\nFinding {finding.id}, waived: {finding.summary}\n  {describe(waiver)}")
+    if status.doubts:
+        say("\nCannot tell yet; `canary run --node NODE` retests with other partners:")
+        print_table(
+            ("NODES", "PROBE", "RAIL", "REASONS", "RUNS"),
+            (
+                (node_list(d.nodes), d.probe, d.rail, ",".join(d.reasons), _ids(d.evidence))
+                for d in status.doubts[:_MOST_LINES]
+            ),
+        )
+        if more := len(status.doubts[_MOST_LINES:]):
+            say(f"And {more} more; --json lists them all.")
+    say()
+    for sentence in (*status.scheduler.warnings, status.silicon):
+        say(sentence)
+
+
+def print_finding(finding: Finding) -> None:
+    cell = f" in {finding.cell}" if finding.cell else ""
+    say(f"Finding {finding.id}: {finding.kind}{cell}, since {rfc3339(finding.opened_at)}")
+    say(f"  {finding.summary}")
+    if len(finding.nodes) > 2:
+        say(f"  Nodes: {node_list(finding.nodes)}")
+    if finding.evidence:
+        say(f"  Evidence: runs {_ids(finding.evidence)}")
+    if finding.likely_causes:
+        say(f"  Likely causes: {'; '.join(finding.likely_causes)}")
+    say(f"  Next: {finding.next_step}")
+
+
+def print_decision(decision: Decision) -> None:
+    by_remedy: dict[tuple[str, str], list[Objection]] = {}
+    for reason in decision.reasons:
+        by_remedy.setdefault((reason.code, reason.remedy), []).append(reason)
+    for (code, remedy), alike in by_remedy.items():
+        say(f"{code}:")
+        for line in _lines(alike):
+            say(f"  {line}")
+        say(f"  Next: {remedy}")
+    for note in decision.notes:
+        say(note)
+    proof = f", on {len(decision.evidence)} runs" if decision.decision is Answer.OPEN else ""
+    gap = "\n" if decision.reasons or decision.notes else ""
+    number = f" (decision {decision.id})" if decision.id else ""
+    say(f"{gap}{decision.decision.upper()}: {decision.gate} {decision.subject}{proof}{number}.")
+
+
+def _lines(alike: Sequence[Objection]) -> Iterator[str]:
+    """Many gaps are listed by what they lack, with every node's name."""
+    if len(alike) <= _MOST_LINES or not all(reason.probe for reason in alike):
+        for reason in alike:
+            yield (f"Finding {reason.finding_id}: " if reason.finding_id else "") + reason.message
+        return
+    of_node: dict[str, list[Objection]] = {}
+    for reason in alike:
+        of_node.setdefault(str(reason.node), []).append(reason)
+    lacking: dict[str, list[str]] = {}
+    for node, reasons in of_node.items():
+        rails = " ".join(reason.rail for reason in reasons if reason.rail)
+        parts = dict.fromkeys(f"rail {rails}" if r.rail else str(r.probe) for r in reasons)
+        lacking.setdefault(", ".join(parts), []).append(node)
+    for what, nodes in lacking.items():
+        yield f"{what}: {' '.join(nodes)}"
+
+
+def _ids(evidence: Sequence[int]) -> str:
+    return ", ".join(map(str, evidence))

@@ -1,0 +1,98 @@
+"""The cell gate, and the record of both gates' decisions."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from canary.analysis.cell_gate import Audit, audit_cell, gap_objection, weigh_findings
+from canary.analysis.evidence import FAILED
+from canary.analysis.scope import covers
+from canary.model.decisions import Decision, Gate, Objection
+from canary.model.nodes import Node
+from canary.model.runs import Target
+from canary.store import decisions, runs
+from canary.workflows.drift_gate import open_drifts
+from canary.workflows.site import Site
+from canary.workflows.survey import Survey, survey
+
+
+def decide_cell(
+    site: Site, cell: str, nodes: Sequence[Node] | None, no_cluster_because: str = ""
+) -> Decision:
+    """`nodes` may hold other cells too. With None there is no inventory, so it never opens."""
+    audit = _audit(site, cell, nodes, no_cluster_because)
+    audit.reasons += [
+        Objection("drift", drift.summary, drift.next_step, closes=True, rail=drift.rail or None)
+        for drift in open_drifts(site, cell)
+    ]
+    return Decision(
+        Gate.CELL,
+        cell,
+        site.clock.now(),
+        tuple(sorted(audit.reasons, key=lambda reason: not reason.closes)),
+        tuple(sorted(audit.evidence)),
+        tuple(dict.fromkeys(audit.notes)),
+        tuple(sorted(audit.baselines)),
+    )
+
+
+def lacking(site: Site, cell: str, nodes: Sequence[Node]) -> dict[str, list[Target]]:
+    """The targets, by node, whose runs the gate lacks or whose findings passes would close."""
+    return _audit(site, cell, nodes, "").wanted
+
+
+def record(site: Site, decision: Decision, unless_same: bool = False) -> Decision:
+    """With `unless_same`, a poller that gets the same answer again adds no row."""
+    if unless_same:
+        with site.store.read() as connection:
+            for last in decisions.search(connection, decision.gate, decision.subject, limit=1):
+                if last == replace(decision, id=last.id, at=last.at):
+                    return replace(decision, id=last.id)
+    with site.store.write() as connection:
+        return decisions.add(connection, decision)
+
+
+def history(site: Site, subject: str | None, limit: int) -> list[Decision]:
+    with site.store.read() as connection:
+        return decisions.search(connection, subject=subject, limit=limit)
+
+
+def _audit(site: Site, cell: str, nodes: Sequence[Node] | None, no_cluster_because: str) -> Audit:
+    members = [node for node in nodes or () if node.cell == cell]
+    seen = survey(site, cell, {node.name for node in members})
+    if members:
+        return audit_cell(
+            cell, members, seen.findings, seen.waivers, seen.examiner, seen.baselines, site.config
+        )
+    audit = _from_the_store(site, cell, seen)
+    if nodes is None:
+        audit.reasons.append(
+            Objection(
+                "no_inventory",
+                f"Without a cluster, the cell's nodes are not known. {no_cluster_because}".strip(),
+                "Run the gate with the configuration and a kubeconfig.",
+            )
+        )
+    if nodes is not None or not seen.measured:
+        with site.store.read() as connection:
+            known = {*runs.cells(connection), *(node.cell for node in nodes or ())} - {"", cell}
+        close = difflib.get_close_matches(cell, known, n=1)
+        remedy = f"Did you mean {close[0]}?" if close else "Check the name, and `labels.cell`."
+        audit.reasons.append(Objection("empty_cell", f"The cell {cell!r} has no node.", remedy))
+    return audit
+
+
+def _from_the_store(site: Site, cell: str, seen: Survey) -> Audit:
+    """All that can close the gate without an inventory."""
+    audit = Audit()
+    weigh_findings(audit, seen.findings, seen.waivers, None)
+    for name in seen.measured:
+        waived = {waiver.rail for waiver in seen.waivers if waiver.node == name}
+        for target in (each.target for each in seen.ledger.records_of(name)):
+            if waived & {"", target.rail} or any(covers(f, target) for f in seen.findings):
+                continue
+            evidence = seen.examiner.evidence(Node(name, "", cell), target)
+            if evidence.gap == FAILED and evidence.trial:
+                audit.reasons.append(gap_objection(evidence, cell, site.config))
+                audit.evidence.add(evidence.trial.run.id)
+    return audit
