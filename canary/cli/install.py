@@ -1,13 +1,39 @@
 """Setting up: draft a configuration, print the install, and check it."""
 
 import shlex
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
 from canary.cli.command import command
+from canary.cli.output import exit_for, print_table, say
 from canary.cli.session import Session
+from canary.errors import Exit, UsageError
 
 app = typer.Typer()
+
+
+@command(app, "init")
+def init(session: Session) -> None:
+    """Draft a configuration from the cluster's nodes, as in `canary init > canary.yaml`.
+
+    It changes nothing. What nodes cannot tell is marked in the draft and listed on standard error.
+    """
+    from canary.catalog.catalog import load_catalog
+    from canary.install.draft import draft_config
+
+    draft = draft_config(session.api, load_catalog())
+
+    def show() -> None:
+        print(draft.text, end="")
+        for required, heading in ((True, "Fill in:"), (False, "Check:")):
+            session.progress(heading)
+            for gap in draft.gaps:
+                if gap.required is required:
+                    session.progress(f"  {gap.key}: {gap.note}")
+
+    session.report({"config": draft.text, "gaps": [gap._asdict() for gap in draft.gaps]}, show)
 
 
 @command(app, "manifests", reports=False)
@@ -33,3 +59,52 @@ def manifests(session: Session) -> None:
         session.progress(
             f"The scheduler starts once this Secret exists:\n  {shlex.join(create + words)}"
         )
+
+
+@command(app, "doctor")
+def doctor(
+    session: Session,
+    node: Annotated[
+        list[str] | None, typer.Option(help="Start its pool's short pod on this node. Repeatable.")
+    ] = None,
+    no_pod: Annotated[bool, typer.Option("--no-pod", help="Start no pod.")] = False,
+) -> Exit:
+    """Check everything that a run needs, and give a remedy for whatever is wrong.
+
+    It starts one short pod on an idle node of each pool, and changes nothing else in the cluster.
+    It exits 1 if a check failed, and 3 if one could not be made.
+    """
+    from canary.install.doctor.checks import overall
+    from canary.install.doctor.examination import Examination
+    from canary.install.placeholders import require_filled_in
+
+    if node and no_pod:
+        raise UsageError("--node chooses where the pod runs", "Leave out --node or --no-pod.")
+    session.require_pools()
+    require_filled_in(session.config)
+    examination = Examination(
+        session.config,
+        session.clock,
+        connect=lambda: session.api,
+        open_store=lambda: session.store,
+        progress=session.progress,
+        with_pod=not no_pod,
+        pod_nodes=node or (),
+    )
+    checks = list(examination.checks())
+    verdict = overall(checks)
+
+    def show() -> None:
+        rows = ((check.name, check.pool, check.verdict, check.detail) for check in checks)
+        print_table(("CHECK", "POOL", "RESULT", "DETAIL"), rows)
+        remedies: dict[str, list[str]] = {}
+        for check in checks:
+            if check.remedy:
+                remedies.setdefault(check.remedy, []).append(check.name)
+        for remedy, names in remedies.items():
+            say(f"\n{', '.join(dict.fromkeys(names))}: {remedy}")
+        made = [check.verdict for check in checks if check.verdict != "skipped"]
+        say(f"\n{verdict.upper()}: {made.count('pass')} of {len(made)} checks passed.")
+
+    session.report({"verdict": verdict, "checks": [asdict(check) for check in checks]}, show)
+    return exit_for(verdict)

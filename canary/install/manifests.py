@@ -10,12 +10,11 @@ from canary.config.install import Signatures
 from canary.config.site import Config
 from canary.errors import ConfigError
 from canary.install.credentials import credential_files, pod_settings
+from canary.install.placeholders import require_filled_in
 from canary.install.source import Object, find, read_folder, to_yaml
 from canary.model.nodes import PREFIX
 
-CONFIG_MAP = "nccl-canary-config"
-CONFIG_KEY = "canary.yaml"
-PLACEHOLDER_DIGEST = "sha256:" + "0" * 64  # what `canary init` drafts
+CONFIG_DIGEST = PREFIX + "config"
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 _POSTGRESQL_PORT = 5432
@@ -26,8 +25,7 @@ def install_objects(config: Config) -> list[Object]:
     _require_installable(config)
     options = config.install
     objects = read_folder()
-    configuration = _config_map(config)
-    objects.insert(objects.index(find(objects, "Deployment")), configuration)
+    objects.insert(objects.index(find(objects, "Deployment")), _config_map(config))
     if options.uncordon_gate:
         objects += read_folder("options/uncordon-gate")
     if options.signatures:
@@ -37,33 +35,28 @@ def install_objects(config: Config) -> list[Object]:
     objects += _monitoring(config)
     _set_policy_variables(objects, config)
     _set_network(objects, config)
-    _set_scheduler(find(objects, "Deployment"), config, configuration)
+    _set_scheduler(find(objects, "Deployment"), config)
     _set_store(objects, config)
     return objects
 
 
-def repositories(config: Config) -> list[str]:
-    named = {re.sub(r"(:[^/@]+)?@.*", "", image) for image in _images(config).values()}
+def config_digest(config: Config) -> str:
+    return hashlib.sha256(to_yaml(pod_settings(config)).encode()).hexdigest()
+
+
+def _repositories(config: Config) -> list[str]:
+    images = [str(config.scheduler_image), *map(config.image_of, config.pools)]
+    named = {re.sub(r"(:[^/@]+)?@.*", "", image) for image in images}
     return sorted(named.union(config.install.repositories))
 
 
-def _images(config: Config) -> dict[str, str]:
+def _require_installable(config: Config) -> None:
+    require_filled_in(config)
     if config.scheduler_image is None:
         raise ConfigError(
             "The configuration has no `schedulerImage`",
             "Build images/scheduler.Dockerfile, and set it to that image's digest.",
         )
-    of_pools = {f"The image of the pool {p.name}": config.image_of(p) for p in config.pools}
-    return {"`schedulerImage`": config.scheduler_image, **of_pools}
-
-
-def _require_installable(config: Config) -> None:
-    for setting, image in _images(config).items():
-        if image.endswith(PLACEHOLDER_DIGEST):
-            raise ConfigError(
-                f"{setting} is still the placeholder from `canary init`",
-                "Set it to the digest that your registry printed for the image.",
-            )
     namespace = config.namespace
     if namespace in ("default", config.install.metrics_namespace) or namespace.startswith("kube-"):
         raise ConfigError(
@@ -76,8 +69,8 @@ def _config_map(config: Config) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": CONFIG_MAP, "namespace": config.namespace},
-        "data": {CONFIG_KEY: to_yaml(pod_settings(config))},
+        "metadata": {"name": "nccl-canary-config", "namespace": config.namespace},
+        "data": {"canary.yaml": to_yaml(pod_settings(config))},
     }
 
 
@@ -94,7 +87,7 @@ def _move(item: Object, namespace: str) -> None:
 
 def _set_policy_variables(objects: list[Object], config: Config) -> None:
     settings = {
-        "repositories": repositories(config),
+        "repositories": _repositories(config),
         "runtimeClass": config.runtime_class or "",
         "pools": [pool.node_selector for pool in config.pools],
         "startupTaint": config.join.startup_taint or "",
@@ -129,11 +122,10 @@ def _set_network(objects: list[Object], config: Config) -> None:
         spec["egress"] += [{"to": [metrics]}, {"ports": [{"protocol": "TCP", "port": port}]}]
 
 
-def _set_scheduler(deployment: Object, config: Config, configuration: Object) -> None:
+def _set_scheduler(deployment: Object, config: Config) -> None:
     template = deployment["spec"]["template"]
     # The scheduler reads its configuration once, so a change must replace the pod.
-    digest = hashlib.sha256(configuration["data"][CONFIG_KEY].encode()).hexdigest()
-    template["metadata"]["annotations"] = {PREFIX + "config": digest}
+    template["metadata"]["annotations"] = {CONFIG_DIGEST: config_digest(config)}
     pod = template["spec"]
     pod["containers"][0]["image"] = config.scheduler_image
     if names := config.install.image_pull_secrets:
@@ -170,7 +162,7 @@ def _signature_policy(config: Config, signatures: Signatures, namespace: Object)
         check["attestors"][0]["entries"][0]["keys"]["publicKeys"] = signatures.public_key
     else:
         namespace["metadata"]["labels"]["policy.sigstore.dev/include"] = "true"
-        spec["images"] = [{"glob": f"{name}@**"} for name in repositories(config)]
+        spec["images"] = [{"glob": f"{name}@**"} for name in _repositories(config)]
         spec["authorities"][0]["key"]["data"] = signatures.public_key
     return [policy]
 

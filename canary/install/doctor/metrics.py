@@ -1,0 +1,63 @@
+"""Whether the series that we rely on exist. To a query, an absent one looks like a calm one."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from canary.config.site import Config
+from canary.install.doctor.checks import Check
+from canary.install.wording import some_of
+from canary.model.nodes import Node
+from canary.telemetry.flaps import read_links, why_unseen
+from canary.telemetry.prometheus import PrometheusClient
+from canary.workflows.xids import lacking_metrics
+
+_DCGM_REMEDY = (
+    "Load manifests/monitoring/dcgm/counters.csv into dcgm-exporter, and check that Prometheus "
+    "scrapes it."
+)
+
+
+def check_metrics(config: Config, nodes: Sequence[Node], now: datetime) -> Iterator[Check]:
+    if config.prometheus is None:
+        detail = "None is configured, so link flaps and GPU health go unseen."
+        yield Check("prometheus", "skipped", detail, "Set `prometheus.url` to see them.")
+        return
+    with PrometheusClient(config.prometheus) as client:
+        client.query("vector(1)")
+        yield Check("prometheus", "pass", f"{client.url} answers queries.")
+        yield from _link_counters(client, config, nodes, now)
+        yield _dcgm(client, config)
+
+
+def _link_counters(
+    client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime
+) -> Iterator[Check]:
+    # A node that is down has no exporter either.
+    ready = [node for node in nodes if node.obstacle != "not_ready"]
+    reading = read_links(client, config, ready, now, timedelta(minutes=1))
+    for pool in config.pools:
+        members = [node for node in ready if node.pool == pool.name]
+        if not (pool.has_network and members):
+            continue
+        if unseen := [node.name for node in reading.unseen if node.pool == pool.name]:
+            detail = f"Link flaps would go unseen on {some_of(unseen)}."
+            if reading.warnings:
+                remedy = f"Prometheus warned: {reading.warnings[0]}. Check again."
+                yield Check("flap_metrics", "unknown", detail, remedy, pool.name)
+            else:
+                yield Check("flap_metrics", "fail", detail, why_unseen(pool), pool.name)
+        else:
+            detail = f"All {len(members)} ready nodes have their link counters."
+            yield Check("flap_metrics", "pass", detail, pool=pool.name)
+
+
+def _dcgm(client: PrometheusClient, config: Config) -> Check:
+    """DCGM is optional, but one that lacks a metric leaves its alert silent for ever."""
+    any_metric = client.selector("", '__name__=~"DCGM_FI_.+"')
+    if not client.query(f"count({any_metric})").series:
+        detail = "Prometheus has nothing from dcgm-exporter, so GPU health goes unseen."
+        return Check("dcgm_metrics", "skipped", detail, _DCGM_REMEDY)
+    if lacking := lacking_metrics(config):
+        names = "; ".join(f"{name}, for {', '.join(alerts)}" for name, alerts in lacking.items())
+        return Check("dcgm_metrics", "fail", f"dcgm-exporter lacks {names}.", _DCGM_REMEDY)
+    return Check("dcgm_metrics", "pass", "Every metric that an alert rule uses exists.")

@@ -1,0 +1,28 @@
+"""A draft loads as it stands, so what it leaves open must be kept from being installed."""
+
+from collections.abc import Iterator
+
+from canary.config.site import Config
+from canary.errors import ConfigError
+
+FILL_IN = "FILL-IN"
+
+
+def require_filled_in(config: Config) -> None:
+    settings = config.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if keys := list(_unfilled(settings, "")):
+        raise ConfigError(
+            f"The configuration still has {FILL_IN} at {', '.join(keys)}",
+            "The comment above each says how to find its value.",
+        )
+
+
+def _unfilled(value: object, key: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _unfilled(inner, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _unfilled(inner, f"{key}[{index}]")
+    elif isinstance(value, str) and value.startswith(FILL_IN):
+        yield key
