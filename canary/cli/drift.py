@@ -2,19 +2,17 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from canary.cli import options
 from canary.cli.command import command
 from canary.cli.output import say
 from canary.cli.session import Session
-from canary.errors import UsageError
+from canary.errors import ClusterError, UsageError
 from canary.model.drift import Grouping
-
-if TYPE_CHECKING:
-    from canary.model.nodes import Fleet
 
 
 class _ShowByDefault(TyperGroup):
@@ -59,12 +57,11 @@ def show(
     """
     from canary.analysis.drift.table import rows
     from canary.cli import drift_view
-    from canary.workflows.dates import parse_since
     from canary.workflows.drift import DriftFilter, survey
 
     if as_csv and session.as_json:
         raise UsageError("--csv and --json both ask for standard output", "Give one of them.")
-    start = parse_since(since, session.clock.now()) if since is not None else None
+    start = options.since(since, session.clock.now()) if since is not None else None
     found = survey(session.site, DriftFilter(start, cell, sku, topology, rail, node))
     table = rows(found.histories, by, rail, node)
     if as_csv:
@@ -93,3 +90,28 @@ def ack(
             say(f"Accepted: {acknowledgement.summary}")
 
     session.report({"acknowledgements": [asdict(item) for item in accepted]}, show_accepted)
+
+
+@command(app, "report")
+def report(
+    session: Session,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")
+    ],
+) -> None:
+    """Write the weekly review as one HTML file that works offline.
+
+    With a configuration and a cluster it holds the gates' real answers. Without them it is made
+    from the store alone, and no gate is open.
+    """
+    from canary.web.report import write_report
+
+    try:
+        fleet = session.cluster()[0] if session.config.pools else None
+    except ClusterError as error:
+        session.progress(f"Going on without the cluster: {error}")
+        fleet = None
+    size = write_report(session.site, output, fleet)
+    session.report(
+        {"path": str(output), "bytes": size}, lambda: say(f"Wrote {output} ({size / 1e6:.1f} MB).")
+    )

@@ -10,7 +10,7 @@ from canary.analysis.drift.robust import group_quantiles
 from canary.analysis.drift.table import Row
 from canary.cli.output import print_csv, print_table, say
 from canary.clock import rfc3339
-from canary.model.drift import Drift, DriftState, Extent
+from canary.model.drift import Drift, Extent
 from canary.workflows.drift import Survey
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -37,7 +37,7 @@ class DriftView:
         if self.simulated:
             say("SIMULATED: no GPU was measured.\n")
         for drift in self.survey.drifts:
-            say(f"[{_tag(drift)}] {wording.summary(drift)}")
+            say(f"[{wording.label(drift)}] {wording.summary(drift)}")
             if step := wording.next_step(drift):
                 say(f"    {step}")
         if self.rows:
@@ -174,14 +174,6 @@ def _sparkline(row: Row, first: int, last: int) -> str:
     bottom = min(float(np.nanmin(levels)), top - _LEAST_SPARK_RANGE)
     heights = np.round((levels - bottom) / (top - bottom) * (len(_BARS) - 1))
     return "".join("·" if np.isnan(height) else _BARS[int(height)] for height in heights)
-
-
-def _tag(drift: Drift) -> str:
-    if drift.closes_gate:
-        return "closes the gate"
-    if drift.state is DriftState.OPEN:
-        return "loss" if drift.change < 0 else "gain"
-    return drift.state.value.replace("_", " ")
 
 
 def _percent(fraction: float) -> float:

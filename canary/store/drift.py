@@ -56,6 +56,12 @@ def checked(connection: Connection, cell: str, watermark: str) -> list[OpenDrift
     return [OpenDrift(*row[1:]) for row in connection.execute(query)]
 
 
+def open_counts(connection: Connection) -> dict[str, int]:
+    """For each cell, as of its last check."""
+    query = select(open_drifts.c.cell, func.count()).group_by(open_drifts.c.cell)
+    return dict(connection.execute(query).tuples().all())
+
+
 def save_check(
     connection: Connection, cell: str, watermark: str, drifts: Iterable[OpenDrift]
 ) -> None:

@@ -52,24 +52,37 @@ def survey(site: Site, where: DriftFilter | None = None) -> Survey:
             if until is None:
                 continue
             since = where.since or until - site.config.drift.window
-            read = _read(connection, cell, since, until)
+            read, found = analyse(site, connection, cell, since, until)
             histories += [nights for nights in read if _is_wanted(nights, where)]
-            acknowledgements = stored.acknowledgements(connection, cell)
-            drifts += find_drifts(read, acknowledgements, site.config.drift)
+            drifts += found
     shown = {(nights.history.cell, nights.history.key) for nights in histories}
     drifts = [d for d in drifts if (d.cell, d.key) in shown and _concerns(d, where)]
     newest = max(filter(None, ends.values()), default=None)
     return Survey(histories, sorted(drifts, key=by_urgency), newest)
 
 
-def closing_drifts(
-    site: Site, connection: Connection, cell: str, since: datetime, until: datetime
-) -> list[OpenDrift]:
-    read = [nights for nights in _read(connection, cell, since, until) if nights.baseline]
-    acknowledgements = stored.acknowledgements(connection, cell)
+def analyse(
+    site: Site,
+    connection: Connection,
+    cell: str,
+    since: datetime,
+    until: datetime,
+    *,
+    wide_only: bool = False,
+) -> tuple[list[Nights], list[Drift]]:
+    in_force = baselines.in_force(connection)
+    histories = [
+        Nights(series, in_force.get(series.key))
+        for series in history.read(connection, cell, since, until)
+    ]
+    accepted = stored.acknowledgements(connection, cell)
+    return histories, find_drifts(histories, accepted, site.config.drift, wide_only=wide_only)
+
+
+def closing(drifts: Sequence[Drift]) -> list[OpenDrift]:
     return [
         OpenDrift(
-            cell=cell,
+            cell=drift.cell,
             rail=drift.rail,
             baseline_id=drift.baseline.id,
             since=drift.since,
@@ -78,16 +91,8 @@ def closing_drifts(
             summary=wording.summary(drift),
             next_step=wording.next_step(drift),
         )
-        for drift in find_drifts(read, acknowledgements, site.config.drift, wide_only=True)
+        for drift in drifts
         if drift.closes_gate and drift.baseline
-    ]
-
-
-def _read(connection: Connection, cell: str, since: datetime, until: datetime) -> Sequence[Nights]:
-    in_force = baselines.in_force(connection)
-    return [
-        Nights(series, in_force.get(series.key))
-        for series in history.read(connection, cell, since, until)
     ]
 
 

@@ -43,6 +43,12 @@ def open_drifts(site: Site, cell: str) -> list[OpenDrift]:
     return _check(site, cell)[0]
 
 
+def remember(site: Site, cell: str, window: Window, drifts: Sequence[OpenDrift]) -> None:
+    """This only saves time, so someone who may only read the store still gets an answer."""
+    with suppress(StoreError, StoreUnavailableError), site.store.write() as connection:
+        stored.save_check(connection, cell, window.watermark, drifts)
+
+
 def acknowledge(site: Site, cell: str | None, by: str, reason: str) -> list[Acknowledgement]:
     """Accept every drift that closes a cell's gate. Without `cell`, only one may have any."""
     by, reason = by.strip(), reason.strip()
@@ -88,10 +94,9 @@ def _check(site: Site, cell: str) -> tuple[list[OpenDrift], datetime]:
         drifts = stored.checked(connection, cell, window.watermark)
         if drifts is not None:
             return drifts, window.until
-        from canary.workflows.drift import closing_drifts
+        from canary.workflows.drift import analyse, closing
 
-        drifts = closing_drifts(site, connection, cell, window.since, window.until)
-    # Storing it only saves time, so someone who may only read still gets the answer.
-    with suppress(StoreError, StoreUnavailableError), site.store.write() as connection:
-        stored.save_check(connection, cell, window.watermark, drifts)
+        _, found = analyse(site, connection, cell, window.since, window.until, wide_only=True)
+    drifts = closing(found)
+    remember(site, cell, window, drifts)
     return drifts, window.until

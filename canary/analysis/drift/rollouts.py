@@ -116,7 +116,9 @@ def _drift(
 ) -> Drift:
     history = nights.history
     first = int(nights.member_night[upgrades[0].first_new[0]])
-    before = _latest_level(nights, (nights.members_in(exposure.before) > 0) & (nights.night <= first))
+    before = _latest_level(
+        nights, (nights.members_in(exposure.before) > 0) & (nights.night <= first)
+    )
     moved = nights.members_in(exposure.since_move)
     now = _latest_level(nights, moved > 0 if size < 0 else (moved > 0) & (moved == nights.width))
     recovered = bool(np.sign(size) * (now - before) < least / 2)

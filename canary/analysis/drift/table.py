@@ -45,7 +45,9 @@ class Row:
 
     @property
     def nights(self) -> Iterator[tuple[datetime, int, float]]:
-        columns = zip(self.starts.tolist(), self.counts.tolist(), self.changes.tolist(), strict=True)
+        columns = zip(
+            self.starts.tolist(), self.counts.tolist(), self.changes.tolist(), strict=True
+        )
         return ((datetime.fromtimestamp(at, UTC), runs, change) for at, runs, change in columns)
 
 

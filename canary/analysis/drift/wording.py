@@ -19,6 +19,14 @@ def software_change(name: str, before: str, after: str) -> str:
     return f"{'NCCL' if name == 'nccl' else name} {_short(before)} to {_short(after)}"
 
 
+def label(drift: Drift) -> str:
+    if drift.closes_gate:
+        return "closes the gate"
+    if drift.state is DriftState.OPEN:
+        return "loss" if drift.change < 0 else "gain"
+    return drift.state.value.replace("_", " ")
+
+
 def summary(drift: Drift) -> str:
     return " ".join(filter(None, (_what_happened(drift), _outlook(drift), _standing(drift))))
 
@@ -48,11 +56,15 @@ def _what_happened(drift: Drift) -> str:
     series = series_name(drift.key)
     if drift.kind is DriftKind.STEP and not drift.dated:
         side = "under" if drift.change < 0 else "over"
-        return f"{who} is {size} {side} its baseline in {series}, since {_day(drift.since)} or before."
+        return (
+            f"{who} is {size} {side} its baseline in {series}, since {_day(drift.since)} or before."
+        )
     verb = "lost" if drift.change < 0 else "gained"
     if drift.kind is DriftKind.TREND:
         earlier = "" if drift.dated else " or before"
-        return f"{who} {verb} {size} in {series} little by little, from {_day(drift.since)}{earlier}."
+        return (
+            f"{who} {verb} {size} in {series} little by little, from {_day(drift.since)}{earlier}."
+        )
     changes = [software_change(name, *versions) for name, versions in drift.software.items()]
     cause = f", with {' and '.join(changes)}" if changes else ""
     when = "from" if drift.extent is Extent.ROLLOUT else "on"
