@@ -2,6 +2,9 @@ devices: [A100-SXM4-40GB, A100-SXM4-80GB]
 gpus: 8
 linkRate: 300
 linkSource: stas00/ml-engineering, network/README.md
+peakTflops: 312
+hbmRate: 2000
+peakSource: stas00/ml-engineering, compute/accelerator/README.md; the 80 GB card
 nics: {efa100: 4, roce100: 16}
 figures:
   - topology: 1x8-nvlink

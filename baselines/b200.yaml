@@ -2,6 +2,9 @@ devices: [B200]
 gpus: 8
 linkRate: 900
 linkSource: stas00/ml-engineering, network/README.md
+peakTflops: 2250
+hbmRate: 8000
+peakSource: stas00/ml-engineering, compute/accelerator/README.md
 switchReduces: true
 figures:
   - topology: 1x8-nvlink

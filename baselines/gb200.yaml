@@ -3,6 +3,9 @@ devices: [GB200]
 gpus: 4
 linkRate: 900
 linkSource: stas00/ml-engineering, network/README.md
+peakTflops: 2500
+hbmRate: 8000
+peakSource: stas00/ml-engineering, compute/accelerator/README.md
 linkSpansNodes: true
 switchReduces: true
 figures:

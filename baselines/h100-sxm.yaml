@@ -2,6 +2,9 @@ devices: [H100 80GB HBM3, H100 SXM5 80GB]
 gpus: 8
 linkRate: 450
 linkSource: stas00/ml-engineering, network/README.md
+peakTflops: 989
+hbmRate: 3350
+peakSource: stas00/ml-engineering, compute/accelerator/README.md
 switchReduces: true
 nics: {efa100: 32, roce200: 16}
 figures:

@@ -2,6 +2,9 @@ devices: [H200]
 gpus: 8
 linkRate: 450
 linkSource: stas00/ml-engineering, network/README.md
+peakTflops: 989
+hbmRate: 4800
+peakSource: stas00/ml-engineering, compute/accelerator/README.md
 switchReduces: true
 nics: {efa100: 32, efa200: 16}
 figures:

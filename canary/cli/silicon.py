@@ -1,3 +1,190 @@
+"""`canary health`, `canary quarantine` and `canary capacity`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from canary.cli import options
+from canary.cli.command import command
+from canary.cli.output import exit_for, print_table, say
+from canary.cli.session import Session
+from canary.errors import Exit
+
+if TYPE_CHECKING:
+    from canary.analysis.capacity import Fit
+    from canary.model.nodes import Node
+    from canary.workflows.health import Health
+
 app = typer.Typer()
+
+Cell = Annotated[str | None, typer.Option(help="Only this cell.")]
+Metrics = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="PATH",
+        help="A saved dcgm-exporter page or a folder of them, in place of Prometheus. Repeatable.",
+    ),
+]
+
+
+@command(app, "health")
+def health(
+    session: Session,
+    cell: Cell = None,
+    node: Annotated[list[str] | None, typer.Option(help="Only this node. Repeatable.")] = None,
+    metrics: Metrics = None,
+    every: Annotated[bool, typer.Option("--all", help="List unremarkable GPUs too.")] = False,
+) -> Exit:
+    """Show what DCGM says of the GPUs, and record new hardware XIDs.
+
+    It exits 0 if all are healthy, 1 for a fault, and 3 if something needed is not measured.
+    """
+    from canary.workflows.gpu_readings import gpu_json
+    from canary.workflows.health import health as read_health
+    from canary.workflows.status import finding_json
+
+    found = read_health(session.site, _nodes(session), cell, node or (), metrics or ())
+    payload = {
+        "verdict": found.verdict,
+        "gpus": [gpu_json(gpu) | {"verdict": found.verdict_of(gpu)} for gpu in found.gpus],
+        "unreported": found.unreported,
+        "findings": list(map(finding_json, found.findings)),
+    }
+    session.report(payload, lambda: _print_health(found, every))
+    return exit_for(found.verdict)
+
+
+@command(app, "quarantine")
+def quarantine(
+    session: Session,
+    node: Annotated[str, typer.Argument(help="The node's name.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept on the node.")],
+    uuid: Annotated[
+        str | None,
+        typer.Option("--uuid", help="The GPU at fault, so that a repeat is advised for RMA."),
+    ] = None,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Also evict its pods, within their disruption budgets.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(help="How long --drain keeps trying.")] = "10m",
+) -> Exit:
+    """Cordon and label a node. The way back is `canary gate node NODE --uncordon`.
+
+    It exits 1 if --drain left pods on the node, which stays quarantined.
+    """
+    from canary.cluster.drain import drain as drain_node
+    from canary.workflows.quarantine import quarantine as take_out
+
+    limit = options.duration("--timeout", timeout)
+    done = take_out(session.site, session.api, node, reason, uuid)
+    drained = None
+    if drain:
+        session.progress(f"{node} is cordoned; evicting its pods.")
+        drained = drain_node(session.api, node, session.clock, limit, session.progress)
+
+    def show() -> None:
+        say(f"{node} is quarantined: {done.reason}")
+        if drained is None:
+            say("Its pods still run. To evict them, add --drain.")
+        elif drained.remaining:
+            print_table(("STILL THERE", "WHY"), drained.remaining.items())
+            say("Run the command again when they may go.")
+        else:
+            say(f"It is drained. Pods evicted: {len(drained.evicted)}.")
+        say(f"After the repair, run `canary gate node {node} --uncordon`.")
+
+    payload = {"node": node, **done.to_json(), "at": done.at}
+    session.report(payload | {"drain": drained and drained._asdict()}, show)
+    return Exit.FAIL if drained and drained.remaining else Exit.PASS
+
+
+@command(app, "capacity")
+def capacity(
+    session: Session,
+    cell: Cell = None,
+    fits: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="GPUS", help="Are so many healthy, idle GPUs in one pool now?"),
+    ] = None,
+    metrics: Metrics = None,
+) -> Exit:
+    """Show each pool's headroom and what binds it, allocation beside use, and the cell's gate.
+
+    With --fits it exits 0 for yes, 1 for no and 3 for unknown; otherwise 0.
+    """
+    from canary.analysis.capacity import fit
+    from canary.web.capacity import sections
+    from canary.workflows.capacity import pool_json, review
+
+    found = review(session.site, _nodes(session), cell, metrics or ())
+    fitting = fit(found.pools, fits) if fits else None
+    answer = _fit_json(fitting, fits) if fitting and fits else None
+
+    def show() -> None:
+        for section in sections(session.site, found):
+            say(f"{section.title}. {section.text}".strip())
+            if section.rows:
+                print_table([header.upper() for header in section.headers], section.rows)
+            say()
+        if answer:
+            say(f"Fits {fits}: {answer['answer']}. {answer['why']}")
+
+    payload = {
+        "at": found.at,
+        "pools": list(map(pool_json, found.pools)),
+        "gates": [gate.to_json() for gate in found.gates.values()],
+        "fits": answer,
+        "notes": found.notes,
+    }
+    session.report(payload, show)
+    return exit_for(fitting.verdict) if fitting else Exit.PASS
+
+
+def _nodes(session: Session) -> "Sequence[Node] | None":
+    from canary.cli.gate import _inventory
+
+    nodes, why_not = _inventory(session, None)
+    if why_not and session.config.pools:
+        session.progress(f"{why_not} Only the nodes that DCGM reports are counted.")
+    return nodes
+
+
+def _fit_json(fit: "Fit", gpus: int) -> dict[str, Any]:
+    pool, why = fit.pool, "The cluster's allocation is not known."
+    if pool and pool.allocation.free is not None:
+        why = (
+            f"The pool {pool.pool} of cell {pool.cell} has the most: {pool.allocation.free} free "
+            f"with no known fault, {pool.allocation.free_proven} of them with fresh passes."
+        )
+    answer = {"pass": "yes", "fail": "no"}.get(fit.verdict, "unknown")
+    place = {"cell": pool and pool.cell, "pool": pool and pool.pool}
+    return {"gpus": gpus, "answer": answer, **place, "why": why}
+
+
+def _print_health(found: "Health", every: bool) -> None:
+    from canary.analysis.silicon import faults_of, not_measured, remarks_on
+    from canary.cli.gate_output import print_finding
+
+    rows = [
+        (gpu.node, gpu.index, gpu.uuid, found.verdict_of(gpu), gpu.temperature, "; ".join(said))
+        for gpu in found.gpus
+        for said in [[*faults_of(gpu), *remarks_on(gpu)]]
+        if every or said or found.verdict_of(gpu) == "fail"
+    ]
+    if rows:
+        print_table(("NODE", "GPU", "UUID", "VERDICT", "°C", "SHOWS"), rows)
+        say()
+    for finding in found.findings:
+        print_finding(finding)
+        say()
+    if missing := Counter(signal for gpu in found.gpus for signal in not_measured(gpu)):
+        say(f"Not measured (GPUs): {', '.join(f'{name} ({n})' for name, n in missing.items())}.")
+    if found.unreported:
+        lacking = ", ".join(f"{name} ({n})" for name, n in found.unreported.items())
+        say(f"DCGM reports nothing of these nodes' GPUs: {lacking}.")
+    counts = Counter(map(found.verdict_of, found.gpus))
+    tally = ", ".join(f"{n} {verdict}" for verdict, n in sorted(counts.items()))
+    say(f"{found.verdict}: {len(found.gpus)} GPUs read{f' ({tally})' if tally else ''}.")

@@ -42,6 +42,11 @@ class Sku(Settings):
     nics: dict[str, Annotated[int, Field(ge=1)]] = Field(
         default={}, description="NICs in a full node by fabric, where that is not one per GPU."
     )
+    peak_tflops: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description="One GPU's dense BF16 peak, in TFLOP/s."
+    )
+    hbm_rate: GBps | None = Field(default=None, description="One GPU's memory bandwidth in GB/s.")
+    peak_source: str = Field(default="", description="Where `peakTflops` and `hbmRate` come from.")
     figures: tuple[Figure, ...] = Field(default=(), description="Healthy figures.")
 
 

@@ -19,6 +19,7 @@ from canary.config.prometheus import Prometheus
 from canary.errors import TelemetryError
 
 _MAX_POINTS = 11_000  # the server's limit for each series of a range query
+_CONNECT_S = 5.0
 _REMEDIES = {
     400: "Correct the query.",
     401: "Check `prometheus.bearerTokenFile` or `passwordFile`, and `tenant`.",
@@ -75,7 +76,9 @@ class PrometheusClient:
                 f"Cannot read certificates from {ca_file}: {error.strerror}",
                 "Check `prometheus.caFile`.",
             ) from None
-        self._http = httpx.Client(verify=verify, timeout=settings.timeout.total_seconds())
+        seconds = settings.timeout.total_seconds()
+        timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_S))
+        self._http = httpx.Client(verify=verify, timeout=timeout)
 
     def selector(self, metric: str, *matchers: str) -> str:
         """The metric's series in this cluster. The metric may be empty."""

@@ -1,0 +1,168 @@
+"""dcgm-exporter's series, from Prometheus or from saved pages. Cards are joined on their UUID."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from math import isfinite
+from typing import NamedTuple, Protocol
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from canary.errors import InputError, TelemetryError
+from canary.telemetry.hosts import HOST_LABELS
+from canary.telemetry.prometheus import Answer, Point, PrometheusClient, Series, one_of, span
+
+XID = "DCGM_FI_DEV_XID_ERRORS"
+XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"
+TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
+MEMORY_USED = "DCGM_FI_DEV_FB_USED"
+# A card that never had an XID may have no XID series, so its temperature shows that it is there.
+PRESENCE = (TEMPERATURE, XID, XID_COUNT)
+
+_UUIDS_IN_A_QUERY = 256
+_POINTS = 200
+_FINEST_STEP = timedelta(seconds=30)  # the exporter's own interval
+_USE_LABELS = "UUID, GPU_I_ID, GPU_I_PROFILE, namespace, pod, exported_namespace, exported_pod"
+_SAVE_AGAIN = "Save the whole of dcgm-exporter's /metrics page again."
+
+
+class Window(NamedTuple):
+    start: datetime
+    end: datetime
+
+    @property
+    def step(self) -> timedelta:
+        return max((self.end - self.start) / _POINTS, _FINEST_STEP)
+
+
+class Dcgm(Protocol):
+    def cards(self, window: Window, metrics: Collection[str] = ()) -> list[Mapping[str, str]]:
+        """The UUID, model and host labels of the cards that had one of `metrics`, or any."""
+
+    def with_xids(self, lowest: int, window: Window) -> set[str]:
+        """UUIDs, among which are all that showed an XID of this number or a higher one."""
+
+    def samples(
+        self, metrics: Collection[str], uuids: Collection[str], window: Window
+    ) -> list[Series]:
+        """Every sample, with all its labels."""
+
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+        """Samples spread evenly over a long window, by card, MIG instance and pod."""
+
+
+class Scraped:
+    def __init__(self, client: PrometheusClient) -> None:
+        self._client = client
+
+    def cards(self, window: Window, metrics: Collection[str] = ()) -> list[Mapping[str, str]]:
+        labels = ", ".join(("UUID", "modelName", *HOST_LABELS))
+        seen = self._over(window, "", one_of("__name__", metrics or (*PRESENCE, MEMORY_USED)))
+        found = self._ask(f"count by ({labels}) (last_over_time({seen}))", window)
+        return [series.labels for series in found if "UUID" in series.labels]
+
+    def with_xids(self, lowest: int, window: Window) -> set[str]:
+        gauge, count = self._over(window, XID), self._over(window, XID_COUNT, 'xid!~"0|"')
+        shown = f"max_over_time({gauge}) >= {lowest} or max_over_time({count}) > 0"
+        found = self._ask(f"count by (UUID, xid) ({shown})", window)
+        return {
+            series.labels.get("UUID", "")
+            for series in found
+            if not (code := series.labels.get("xid", "")).isdecimal() or int(code) >= lowest
+        }
+
+    def samples(
+        self, metrics: Collection[str], uuids: Collection[str], window: Window
+    ) -> list[Series]:
+        names = one_of("__name__", metrics)
+        queries = (self._over(window, "", names, some) for some in _matchers(uuids))
+        return [series for query in queries for series in self._ask(query, window)]
+
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+        # Whole seconds, so that no rounding drops the last point, which is the present.
+        step = timedelta(seconds=int(window.step.total_seconds()))
+        start = window.end - (window.end - window.start) // step * step
+        found: list[Series] = []
+        for some in _matchers(uuids):
+            query = f"max by ({_USE_LABELS}) ({self._client.selector(metric, some)})"
+            found += whole(self._client.query_range(query, start, window.end, step))
+        return found
+
+    def _over(self, window: Window, metric: str, *matchers: str) -> str:
+        return f"{self._client.selector(metric, *matchers)}[{span(window.end - window.start)}]"
+
+    def _ask(self, query: str, window: Window) -> Sequence[Series]:
+        return whole(self._client.query(query, window.end))
+
+
+class Saved:
+    """Whoever names a file means it, so its samples count whatever the window."""
+
+    def __init__(self, series: Iterable[Series]) -> None:
+        self.series = list(series)
+
+    def cards(self, window: Window, metrics: Collection[str] = ()) -> list[Mapping[str, str]]:
+        found = (s.labels for s in self.series if not metrics or s.labels["__name__"] in metrics)
+        return list({labels["UUID"]: labels for labels in found}.values())
+
+    def with_xids(self, lowest: int, window: Window) -> set[str]:
+        return {series.labels["UUID"] for series in self.series}
+
+    def samples(
+        self, metrics: Collection[str], uuids: Collection[str], window: Window
+    ) -> list[Series]:
+        wanted = set(uuids)
+        return [
+            series
+            for series in self.series
+            if series.labels["__name__"] in metrics and series.labels["UUID"] in wanted
+        ]
+
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+        return self.samples([metric], uuids, window)
+
+    def within(self, window: Window) -> "Saved":
+        start, end = window.start.timestamp(), window.end.timestamp()
+        return Saved(series for series in self.series if start <= series.points[0].at <= end)
+
+
+def whole(answer: Answer) -> Sequence[Series]:
+    """A series that is missing would read as a fault that went away, or as room to spare."""
+    if answer.warnings:
+        raise TelemetryError(
+            f"Prometheus's answer may be incomplete: {answer.warnings[0]:.300}",
+            "Check the server and the stores behind it.",
+        )
+    return answer.series
+
+
+def parse_page(text: str, name: str, saved_at: float) -> list[Series]:
+    """The GPUs' samples in one /metrics page, each as a series of one point."""
+    found = []
+    # Line by line: the parser's errors name no line, and given a TYPE it renames counters.
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            samples = [s for family in text_string_to_metric_families(line) for s in family.samples]
+        except (ValueError, LookupError, OverflowError):
+            cause = f"{name}, line {number}: {line.strip()[:80]!r} is not in Prometheus's format"
+            raise InputError(cause, _SAVE_AGAIN) from None
+        for sample in samples:
+            if not (sample.labels.get("UUID") and sample.name.startswith("DCGM_")):
+                continue
+            if not re.fullmatch(r"[\w./-]{1,128}", sample.labels["UUID"]):
+                raise InputError(f"{name}, line {number}: the UUID is not a GPU's", _SAVE_AGAIN)
+            stamp = sample.timestamp
+            at = min(stamp, saved_at) if isinstance(stamp, float) and stamp > 0 else saved_at
+            if isfinite(value := float(sample.value)):
+                found.append(
+                    Series({**sample.labels, "__name__": sample.name}, (Point(at, value),))
+                )
+    if not found:
+        raise InputError(f"{name} holds no DCGM metric with a UUID label", _SAVE_AGAIN)
+    return found
+
+
+def _matchers(uuids: Collection[str]) -> Iterator[str]:
+    ordered = sorted(uuids)
+    for first in range(0, len(ordered), _UUIDS_IN_A_QUERY):
+        yield one_of("UUID", ordered[first : first + _UUIDS_IN_A_QUERY])

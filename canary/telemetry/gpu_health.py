@@ -1,0 +1,92 @@
+"""From DCGM's series to each card's health.
+
+MIG instances, time-sliced replicas and a second scraper all repeat a card's series, so the
+series of one UUID are merged by their maximum and never summed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from canary.model.silicon import Gpu, XidScrape
+from canary.telemetry.dcgm import PRESENCE, TEMPERATURE, XID, XID_COUNT, Dcgm, Window
+from canary.telemetry.prometheus import Series
+
+_DEV = "DCGM_FI_DEV_"
+CLOCK_EVENTS = (_DEV + "CLOCKS_EVENT_REASONS", _DEV + "CLOCK_THROTTLE_REASONS")  # new name, old
+_NVLINK_ERRORS = ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+_COUNTERS = {
+    "ecc_single_bit": [_DEV + "ECC_SBE_VOL_TOTAL"],
+    "ecc_double_bit": [_DEV + "ECC_DBE_VOL_TOTAL"],
+    "remapped_rows": [_DEV + "CORRECTABLE_REMAPPED_ROWS", _DEV + "UNCORRECTABLE_REMAPPED_ROWS"],
+    "remap_pending": [_DEV + "ROW_REMAP_PENDING"],
+    "remap_failed": [_DEV + "ROW_REMAP_FAILURE"],
+    "nvlink_errors": [f"{_DEV}NVLINK_{kind}_ERROR_COUNT_TOTAL" for kind in _NVLINK_ERRORS],
+    "pcie_replays": [_DEV + "PCIE_REPLAY_COUNTER"],
+}
+METRICS = (*PRESENCE, *CLOCK_EVENTS, *(name for names in _COUNTERS.values() for name in names))
+_BLANK = 0x7FFFFFF0  # DCGM's marks for "not supported" and the like begin here
+
+
+def read_gpus(dcgm: Dcgm, nodes_by_uuid: Mapping[str, str], window: Window) -> list[Gpu]:
+    cards = _by_card(dcgm.samples(METRICS, nodes_by_uuid, window))
+    gpus = (_gpu(uuid, nodes_by_uuid[uuid], series) for uuid, series in cards.items())
+    return sorted(gpus, key=lambda gpu: (gpu.node, gpu.index.zfill(4), gpu.uuid))
+
+
+def read_xids(dcgm: Dcgm, uuids: Collection[str], window: Window) -> dict[str, list[XidScrape]]:
+    """Each card's scrapes, oldest first."""
+    cards = _by_card(dcgm.samples(PRESENCE, uuids, window))
+    return {uuid: _scrapes(series) for uuid, series in cards.items()}
+
+
+def _by_card(found: Iterable[Series]) -> dict[str, list[Series]]:
+    cards = defaultdict(list)
+    for series in found:
+        if points := tuple(point for point in series.points if 0 <= point.value < _BLANK):
+            cards[series.labels["UUID"]].append(series._replace(points=points))
+    return cards
+
+
+def _gpu(uuid: str, node: str, card: list[Series]) -> Gpu:
+    def values(*metrics: str) -> list[int]:
+        points = (p for s in card if s.labels["__name__"] in metrics for p in s.points)
+        return [int(value) for value in dict(sorted(points)).values()]
+
+    counters: dict[str, Any] = {}
+    growth = {}
+    for field, metrics in _COUNTERS.items():
+        if measured := [each for each in map(values, metrics) if each]:
+            counters[field] = sum(each[-1] for each in measured)
+            if rise := sum(each[-1] - min(each) for each in measured):
+                growth[field] = rise
+    labels = max(card, key=lambda series: series.points[-1].at).labels
+    clock_events, gauge = values(*CLOCK_EVENTS), values(XID)
+    counted = [code for scrape in _scrapes(card) for code in scrape.counts]
+    return Gpu(
+        uuid=uuid,
+        node=node,
+        index=labels.get("gpu", ""),
+        pci_bus_id=labels.get("pci_bus_id", ""),
+        last_xid=(gauge or counted or [0])[-1] if gauge or values(XID_COUNT) else None,
+        clock_events=reduce(or_, clock_events) if clock_events else None,
+        temperature=max(values(TEMPERATURE), default=None),
+        growth=growth,
+        **counters,
+    )
+
+
+def _scrapes(card: Iterable[Series]) -> list[XidScrape]:
+    last: dict[float, set[int]] = {}
+    counts: dict[float, dict[int, int]] = defaultdict(dict)
+    for series in card:
+        metric, code = series.labels["__name__"], series.labels.get("xid", "")
+        for at, value in series.points:
+            shown = last.setdefault(at, set())
+            if value and metric == XID:
+                shown.add(int(value))
+            elif value and metric == XID_COUNT and code.isdecimal() and int(code):
+                counts[at][int(code)] = int(value)
+    return [XidScrape(at, frozenset(last[at]), counts[at]) for at in sorted(last)]
