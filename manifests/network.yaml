@@ -60,7 +60,7 @@ spec:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}
       ports:
-        - {protocol: TCP, port: 9747}
+        - {protocol: TCP, port: 8080}
   egress:
     # The API server, by port alone: no selector matches it, and its address differs by cluster.
     - ports:

@@ -17,7 +17,7 @@ metadata:
 spec:
   selector: {role: nccl-canary-scheduler}
   ports:
-    - {name: http, port: 9747, targetPort: http}
+    - {name: http, port: 8080, targetPort: http}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -51,14 +51,14 @@ spec:
       containers:
         - name: scheduler
           image: nccl-canary
-          command: [canary, serve, --listen, "0.0.0.0:9747"]
+          command: [canary, serve, --listen, "0.0.0.0:8080"]
           # Variables rather than options, so that `kubectl exec` has them too.
           env:
             - {name: CANARY_DB, value: "sqlite:////var/lib/nccl-canary/canary.db"}
             - {name: CANARY_CONFIG, value: /etc/nccl-canary/canary.yaml}
             - {name: HOME, value: /tmp}
           ports:
-            - {name: http, containerPort: 9747}
+            - {name: http, containerPort: 8080}
           # An upgrade may first migrate a large store.
           startupProbe:
             httpGet: {path: /healthz, port: http}

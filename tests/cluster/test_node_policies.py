@@ -5,6 +5,7 @@ import pytest
 from canary.cluster.errors import ForbiddenError
 from canary.cluster.paths import path_of
 from canary.config.site import Config
+from canary.scheduler.acting import PASSED_CORDON
 from tests.support.install import SCHEDULER_ACCOUNT
 from tests.support.objects import NAMESPACE, PRODUCT, SITE, gpu_node
 from tests.support.servers import wait_for
@@ -13,7 +14,6 @@ STARTUP = {"key": "example.com/untested", "effect": "NoExecute"}
 FOREIGN = {"key": "example.com/repair", "value": "a", "effect": "NoSchedule"}
 OURS = {"key": "nccl-canary/fault", "value": "port", "effect": "NoSchedule"}
 CORDON = "node.kubernetes.io/unschedulable"
-PASSED = "nccl-canary/gate-passed"
 UPGRADER = f"system:serviceaccount:{NAMESPACE}:{SCHEDULER_ACCOUNT}"
 SETTINGS = {"join": {"startupTaint": STARTUP["key"]}, "install": {"uncordonGate": True}}
 
@@ -119,10 +119,10 @@ class TestWithTheGate:
         plane = guarded.plane
         first = cordon(plane, "gpu")
         assert "`canary gate node gpu --uncordon`" in plane.kubectl("uncordon", "gpu").stderr
-        assert refusal(plane.api, "gpu", uncordon({PASSED: "true"}))
-        assert refusal(guarded.api, "gpu", uncordon({PASSED: first})) == ""
+        assert refusal(plane.api, "gpu", uncordon({PASSED_CORDON: "true"}))
+        assert refusal(guarded.api, "gpu", uncordon({PASSED_CORDON: first})) == ""
 
-        guarded.api.patch(path_of("Node", "gpu"), metadata(annotations={PASSED: first}))
+        guarded.api.patch(path_of("Node", "gpu"), metadata(annotations={PASSED_CORDON: first}))
         assert "uncordoned" in plane.kubectl("uncordon", "gpu").stdout
 
         def cordoned_in_a_later_second():

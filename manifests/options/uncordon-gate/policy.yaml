@@ -36,7 +36,7 @@ spec:
         oldObject.spec.?taints.orValue([]).exists(taint,
         taint.key == 'node.kubernetes.io/unschedulable' &&
         dyn(taint).?timeAdded.orValue('registration') ==
-        object.metadata.?annotations[?'nccl-canary/gate-passed'].orValue(''))
+        object.metadata.?annotations[?'nccl-canary/passed-cordon'].orValue(''))
     - name: override
       expression: object.metadata.?annotations[?'nccl-canary/uncordon-override'].orValue('')
     # Only in the very request that uncordons, so that an old reason opens nothing.
