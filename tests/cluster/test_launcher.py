@@ -37,7 +37,7 @@ class Rig:
 
     def job(self, nodes=("n1", "n2")):
         assignment = Assignment(Probe.RAIL, nodes, ("a", "b"))
-        name = f"rail-{uuid.uuid4().hex[:8]}"
+        name = f"probe-{uuid.uuid4().hex[:8]}"
         return build_job(
             self.config, assignment, self.config.pools[0], "c1", name, self.clock.now()
         )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -58,7 +57,7 @@ class Command:
     def stderr(self):
         return self._stderr.read_text()
 
-    def wait(self, timeout=240):
+    def wait(self, timeout=120):
         result = Result(self.process.wait(timeout), self._stdout.read_text(), self.stderr)
         print(f"canary exited {result.code}\n{result.stdout}{result.stderr}")  # shown on failure
         assert "Traceback" not in result.stderr

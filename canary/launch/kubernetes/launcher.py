@@ -47,7 +47,6 @@ class _Tracked:
     held_s: float = 0.0
     lost_node: str | None = None
     released: bool = False  # every pod has been seen to end
-    deleted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,9 +105,7 @@ class KubernetesLauncher:
     def remove(self, name: str) -> bool:
         """The garbage collector deletes what the Job owns, even if this process ends first."""
         tracked = self._tracked[name]
-        if not tracked.deleted:
-            self._api.delete(self._path("Job", name))
-            tracked.deleted = True
+        self._api.delete(self._path("Job", name))
         if not tracked.released:
             pods = self._api.items(self._path("Pod"), labelSelector=f"{JOB_LABEL}={name}")
             holders = [pod for pod in pods if pod["spec"].get("nodeName") and not has_ended(pod)]
@@ -121,7 +118,11 @@ class KubernetesLauncher:
         return True
 
     def existing(self) -> set[str]:
-        return {batch["metadata"]["name"] for batch in self._list("Job")} | set(self._pods_by_job())
+        names = {batch["metadata"]["name"] for batch in self._list("Job")}
+        names.update(self._pods_by_job())
+        for name in self._tracked.keys() - names:  # another process has removed it
+            del self._tracked[name]
+        return names
 
     def _create(self, item: Json) -> Json | None:
         """None if an earlier try has made it. A race for a quota is a conflict too."""
