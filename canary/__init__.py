@@ -1,1 +1,22 @@
-"""nccl-canary: finds the slow NIC in a GPU fleet, and gates capacity on proof."""
+"""nccl-canary: finds the slow NIC in a GPU fleet, and gates capacity on proof.
+
+The names below are the Python API. Every other module may change between releases.
+"""
+
+from canary.api import judge_log, parse_log
+from canary.errors import CanaryError
+from canary.model.runs import Judgement, Verdict
+from canary.model.table import Half, ParsedRun, Row
+from canary.version import __version__
+
+__all__ = [
+    "CanaryError",
+    "Half",
+    "Judgement",
+    "ParsedRun",
+    "Row",
+    "Verdict",
+    "__version__",
+    "judge_log",
+    "parse_log",
+]

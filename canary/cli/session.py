@@ -46,7 +46,10 @@ class Session:
     def store(self) -> "Store":
         from canary.store.database import open_store
 
-        return open_store(self.db)
+        store = open_store(self.db)
+        if store.simulated:
+            self.progress("SIMULATED: this store holds the demo's made-up figures.")
+        return store
 
     @cached_property
     def site(self) -> "Site":

@@ -1,0 +1,114 @@
+"""Sixty simulated nights, through the same dispatcher, verdicts, findings and gates as a fleet."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from canary.demo.cells import SimulatedSite
+from canary.model.decisions import Decision
+from canary.model.findings import Finding
+from canary.model.jobs import Trigger
+from canary.model.runs import Run
+from canary.store.database import Store
+from canary.web.report import write_report
+from canary.workflows import baselines, drift_gate, gates, waivers
+
+NIGHTS = 60
+CELL, NEW_CELL = "sim-a", "sim-b"
+BAD_NODE, BAD_RAIL, BAD_SPEED = "sim-a6", "c", 0.92
+
+_UPGRADE_NIGHT, _DRIFT_NIGHT, _NEW_CELL_NIGHT = 30, 45, 57
+_BY = "the demo"
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    night: int
+    text: str
+    runs: tuple[Run, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    gate: Decision | None = None
+
+
+class Story:
+    def __init__(self, store: Store, today: datetime, tell: Callable[[Scene], None]) -> None:
+        last_night = (today - timedelta(days=1)).replace(hour=2, minute=0, second=0, microsecond=0)
+        self._first_night = last_night - timedelta(days=NIGHTS - 1)
+        self._world = SimulatedSite(store, self._first_night)
+        self._site = self._world.site
+        self._tell = tell
+        self._night = 1
+
+    def play(self, report: Path) -> None:
+        self._bring_up()
+        self._upgrade_the_driver()
+        self._add_a_cell()
+        self._break_a_port()
+        self._repair_it()
+        write_report(self._site, report, self._world.cluster)
+
+    def _bring_up(self) -> None:
+        self._world.add_cell(CELL, 8)
+        runs = self._world.sweep().runs
+        text = f"The new cell {CELL} has 8 H100 nodes with 8 rails. A sweep makes {len(runs)} runs."
+        self._tell(Scene(self._night, text, gate=self._gate(CELL)))
+        approved = [
+            baselines.approve(self._site, proposal.id, _BY, "a healthy bring-up")[0]
+            for proposal in baselines.propose(self._site).proposed
+        ]
+        figures = ", ".join(f"{each.key.topology} {each.busbw:.1f}" for each in approved)
+        text = f"Baselines are learned and approved: {figures} GB/s."
+        self._tell(Scene(self._night, text, gate=self._gate(CELL)))
+
+    def _upgrade_the_driver(self) -> None:
+        self._sweep_until(_UPGRADE_NIGHT)
+        self._world.upgrade_driver("575.57", network_speed=0.988)
+        self._sweep_until(_DRIFT_NIGHT)
+        text = f"Planted on night {_UPGRADE_NIGHT}: a driver that costs 1.2%, which fails no node."
+        self._tell(Scene(self._night, text, gate=self._gate(CELL)))
+        drift_gate.acknowledge(self._site, CELL, _BY, "the price of the new driver")
+        self._tell(Scene(self._night, "The drift is acknowledged.", gate=self._gate(CELL)))
+
+    def _add_a_cell(self) -> None:
+        """It gives the report a cell that is not ready: one port at half rate, one node busy."""
+        self._sweep_until(_NEW_CELL_NIGHT)
+        self._world.add_cell(NEW_CELL, 8)
+        self._world.set_speed(f"{NEW_CELL}3", "f", 0.5)
+        self._world.occupy(f"{NEW_CELL}8")
+
+    def _break_a_port(self) -> None:
+        self._sweep_until(NIGHTS)
+        self._world.flap(BAD_NODE, BAD_RAIL)
+        self._world.set_speed(BAD_NODE, BAD_RAIL, BAD_SPEED)
+        runs = self._world.sweep().runs
+        text = (
+            f"Planted: {BAD_NODE}'s port on rail {BAD_RAIL} flaps and comes back "
+            f"{1 - BAD_SPEED:.0%} slow. The sweep retests it with other partners."
+        )
+        self._show_port(text, runs)
+
+    def _repair_it(self) -> None:
+        self._world.set_speed(BAD_NODE, BAD_RAIL, 1.0)
+        lacking = gates.lacking(self._site, CELL, self._world.cluster.nodes())
+        runs = self._world.probe(lacking, Trigger.MANUAL).runs
+        text = f"The cable is replaced. `canary gate cell {CELL} --run` gets the missing proof."
+        self._show_port(text, runs)
+
+    def _show_port(self, text: str, runs: Sequence[Run]) -> None:
+        of_port = tuple(run for run in runs if run.rail == BAD_RAIL and BAD_NODE in run.nodes)
+        findings = tuple(waivers.standing(self._site, CELL))
+        self._tell(Scene(self._night, text, of_port, findings, self._gate(CELL)))
+
+    def _sweep_until(self, night: int) -> None:
+        """Stops just before that night's sweep."""
+        while self._night < night:
+            due = self._first_night + timedelta(days=self._night - 1)
+            if self._site.clock.now() <= due:
+                self._world.sweep()
+            self._world.sleep_until(due + timedelta(days=1))
+            self._night += 1
+
+    def _gate(self, cell: str) -> Decision:
+        decision = gates.decide_cell(self._site, cell, self._world.cluster.nodes())
+        return gates.record(self._site, decision)
