@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import timedelta
 
-from canary.analysis.ledger import Lane, Ledger, Record
+from canary.analysis.ledger import JUST_BEFORE, Lane, Ledger, Record
 from canary.analysis.trials import Result, Trial, partners_in
 from canary.model.baselines import MIN_TOLERANCE
 from canary.model.runs import Probe
@@ -77,6 +77,9 @@ def vouches(partner: Record, failure: Trial) -> bool:
 def controlled(lane: Lane, failure: Trial) -> bool:
     """Others have passed since, so the rail as a whole was not at fault."""
     earliest = failure.at - _INGESTED_SITTING if failure.ingested else failure.at
+    # Of three nodes, two cannot run while the third is tested; their run just before must do.
+    if len(lane.records) == 3 and any(failure in end.aside for end in lane.ends(failure)):
+        earliest -= JUST_BEFORE
     for trial in reversed(lane.successes):
         if trial.at < earliest:
             break

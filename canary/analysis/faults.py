@@ -59,7 +59,7 @@ def _lane_faults(
         if (record in accused and record.failures) or blame.confirmed(record, chance)
     ]
     for culprit in culprits:
-        _excuse_partners(culprit, culprit.doubts, culprits)
+        _excuse_partners(culprit, culprits)
 
     faults = list(_whole_lane(ledger, lane, involved))
     shared = {node for fault in faults for node in fault.nodes}
@@ -77,9 +77,6 @@ def _lane_faults(
 
     explained = shared | {culprit.node for culprit in culprits}
     faults += _paths(ledger, lane, chance, explained, known)
-    for culprit in culprits:
-        if not culprit.doubts or blame.passed_between(culprit, culprit.doubts):
-            _excuse_partners(culprit, culprit.failures, culprits)
     for record in sorted(involved, key=lambda record: -len(record.failures)):
         relapse = any(
             finding.cause == INTERMITTENT and covers(finding, record.target)
@@ -91,12 +88,12 @@ def _lane_faults(
             and stands_alone(record)
         ):
             faults.append(_port(record, record.failures))
-            _excuse_partners(record, record.failures, culprits)
+            _excuse_partners(record, culprits)
     return faults
 
 
-def _excuse_partners(culprit: Record, failures: list[Trial], culprits: list[Record]) -> None:
-    for trial in failures:
+def _excuse_partners(culprit: Record, culprits: list[Record]) -> None:
+    for trial in culprit.failures:
         for end in culprit.lane.ends(trial):
             if end is not culprit and end not in culprits:
                 end.excuse([trial])

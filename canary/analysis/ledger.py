@@ -1,16 +1,21 @@
 """Each port's results in order, with every failure charged to the ends that may have caused it.
 
 A failure between two clean ports is charged to both. A clean port that is lent to a doubtful one
-as its partner is not charged, so that it stays known good.
+as its partner is not charged, so that it stays known good, unless the other goes on to pass.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
 
 from canary.analysis.scope import RECOVERED, by_node, covers
 from canary.analysis.trials import Result, Trial, partners_in, trial_of
 from canary.model.findings import Finding, Origin
 from canary.model.runs import Probe, Run, Target
+
+JUST_BEFORE = timedelta(minutes=15)
 
 
 @dataclass(slots=True, eq=False)
@@ -61,8 +66,7 @@ class Record:
         """How many partners it could have, as far as the runs show."""
         if self.lane.probe is Probe.NVLINK:
             return 0
-        sku = self.sku
-        return sum(other.sku == sku for other in self.lane.records.values()) - 1
+        return self.lane.sizes[self.sku] - 1
 
     @property
     def partners_to_close(self) -> int:
@@ -73,6 +77,13 @@ class Record:
     @property
     def cleared(self) -> bool:
         return len(self.passes) >= self.lane.passes_to_close and not self.partners_to_close
+
+    def passed_just_before(self, trial: Trial) -> bool:
+        return self.good and trial.at - self.results[-1].at <= JUST_BEFORE
+
+    def measured_after(self, trial: Trial) -> bool:
+        last = self.results[-1]
+        return (last.at, last.run.id) > (trial.at, trial.run.id)
 
     def add(self, trial: Trial) -> None:
         if trial.result is Result.WORKS and any(t.result is Result.SLOW for t in self.results):
@@ -105,7 +116,7 @@ class Record:
         return len(partners_in(passes, self.node)) >= min(needed, len(failed_with))
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Lane:
     """One probe on one rail, across the cell."""
 
@@ -115,6 +126,11 @@ class Lane:
     records: dict[str, Record] = field(default_factory=dict)
     successes: list[Trial] = field(default_factory=list)
     failures: list[Trial] = field(default_factory=list)
+
+    @cached_property
+    def sizes(self) -> Counter[str]:
+        """How many nodes of each SKU it has. Not to be read while trials are still added."""
+        return Counter(record.sku for record in self.records.values())
 
     def add(self, trial: Trial) -> None:
         records = self.records
@@ -130,13 +146,27 @@ class Lane:
         charged: list[Record] = []
         if trial.failed:
             self.failures.append(trial)
-            suspects = [end for end in ends if end.failing] or [end for end in ends if end.doubts]
+            suspects = (
+                [end for end in ends if end.failing]
+                or [end for end in ends if end.doubts]
+                or [end for end in ends if not end.passed_just_before(trial)]
+            )
             charged = [end for end in ends if not suspects or end in suspects or not end.results]
         for end in ends:
             if end in charged:
                 end.add(trial)
             else:
                 end.aside.append(trial)
+
+    def recharge(self) -> None:
+        """A failure that its suspects have answered falls back on the partner lent to them."""
+        for trial in self.failures:
+            ends = self.ends(trial)
+            if not any(trial in end.doubts for end in ends):
+                for end in ends:
+                    if trial in end.aside and not end.measured_after(trial):
+                        end.aside.remove(trial)
+                        end.add(trial)
 
     def ends(self, trial: Trial) -> list[Record]:
         return [self.records[node] for node in trial.nodes]
@@ -163,6 +193,8 @@ class Ledger:
             if lane is None:
                 lane = self.lanes[run.probe, run.rail] = Lane(run.probe, run.rail, passes_to_close)
             lane.add(trial)
+        for lane in self.lanes.values():
+            lane.recharge()
 
     def record(self, target: Target) -> Record | None:
         lane = self.lanes.get((target.probe, target.rail))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import NamedTuple
 
 from canary.analysis import blame
@@ -77,15 +78,11 @@ class Assessor:
             return Conclusion(Verdict.UNKNOWN, ours)
         if sum(trial.result is not Result.VOID for trial in aside) >= 2 * ROUNDS:
             return step.otherwise or Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
-        return (
-            replace(
-                step,
-                tried=step.tried | partners_in(aside, node.name),
-                not_before=voids[-1].at + _BACK_OFF[len(voids) - 1] if voids else None,
-            )
-            if not step.new_partner or voids
-            else step
-        )
+        if voids:
+            step = replace(step, not_before=voids[-1].at + _BACK_OFF[len(voids) - 1])
+        if step.new_partner:
+            return step
+        return replace(step, tried=step.tried | partners_in(aside, node.name))
 
     def witnesses(self, request: Request, target: Target) -> Iterator[Need]:
         """Runs of a doubtful target's partners, which may have no request of their own."""
@@ -93,31 +90,21 @@ class Assessor:
         if record is None or self._covering(target, BLAMING | SHARED):
             return
         for failure in record.failures:
-            if failure.at < request.created_at:
-                continue
-            unproven = len(record.doubts) > 1 and failure in record.doubts
-            for end in record.lane.ends(failure):
+            for end in record.lane.ends(failure) if failure.at >= request.created_at else ():
                 since = [t for t in (*end.results, *end.aside) if t.at >= request.created_at]
                 if (
-                    end is record
-                    or len(since) >= ROUNDS
-                    or any(trial.result is Result.VOID for trial in since)
-                    or self._covering(end.target, BLAMING | SHARED)
-                ):
-                    continue
-                if end.doubts or (
-                    unproven
-                    and not (
-                        blame.vouches(end, failure)
-                        and blame.controlled(record.lane, record.doubts[0])
-                    )
+                    end is not record
+                    and len(since) < ROUNDS
+                    and all(trial.result is not Result.VOID for trial in since)
+                    and not self._covering(end.target, BLAMING | SHARED)
+                    and (end.doubts or _must_show_itself_good(end, record, failure))
                 ):
                     yield Need(
                         end.target,
                         Conclusion(Verdict.UNKNOWN),
-                        frozenset(partners_in(since, end.node)),
+                        frozenset(partners_in([failure, *end.doubts], end.node)),
                         new_partner=True,
-                        failures=len(end.doubts),
+                        failures=len(end.doubts) or ROUNDS,
                         optional=True,
                     )
 
@@ -153,13 +140,9 @@ class Assessor:
             return _verdict_of(own[-1])
 
         if accusing := self._covering(target, BLAMING):
-            if failures or not record.cleared:
-                return _closing(request, record, failures, accusing[0])
-        elif record.doubts:
-            shared = self._covering(target, SHARED)
-            if shared and failures and shared[0].opened_at < request.created_at:
-                return _verdict_of(failures[-1])
-            return self._retest(request, record, own, named=bool(shared))
+            return _closing(request, record, failures, accusing[0])
+        if record.doubts:
+            return self._retest(request, record, own, lost)
         return self._recheck(request, record, own) or _verdict_of(own[-1])
 
     def _explained(self, target: Target, lost: list[Trial]) -> Conclusion | None:
@@ -176,25 +159,34 @@ class Assessor:
         return None
 
     def _retest(
-        self, request: Request, record: Record, own: list[Trial], *, named: bool
+        self, request: Request, record: Record, own: list[Trial], lost: list[Trial]
     ) -> Conclusion | Need:
         failures = [trial for trial in own if trial.failed]
-        otherwise = Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
-        if failures:
-            verdict = Verdict.FAIL if _has_failed(failures) else Verdict.UNKNOWN
-            reasons = dict.fromkeys(trial.reason for trial in failures)
-            otherwise = Conclusion(verdict, (*reasons, *[CANNOT_TELL] * (not named)))
-        in_a_row = len(own) - max((i + 1 for i, t in enumerate(own) if not t.failed), default=0)
-        if len(_episode(own)) >= ROUNDS or (
-            named
-            and in_a_row >= ROUNDS - 1
-            and not any(blame.controlled(record.lane, trial) for trial in failures)
-        ):
+        shared = self._covering(record.target, SHARED)
+        if shared and failures and shared[0].opened_at <= request.created_at:
+            return _verdict_of(failures[-1])
+        failed = record.failing and any(t.run.verdict is Verdict.FAIL for t in failures)
+        reasons = [
+            *(trial.reason for trial in failures),
+            *[CANNOT_TELL] * (not shared or not failures),
+        ]
+        otherwise = Conclusion(
+            Verdict.FAIL if failed else Verdict.UNKNOWN, tuple(dict.fromkeys(reasons))
+        )
+
+        in_a_row = sum(1 for _ in takewhile(lambda trial: trial.failed, reversed(own)))
+        hopeless = in_a_row >= ROUNDS - 1 and not blame.controlled(record.lane, failures[0])
+        if len(_episode([*own, *lost])) >= ROUNDS or (shared and hopeless):
             return otherwise
         if len(failures) > 1 and (again := self._suspect_route(request, record, failures[-1])):
             return replace(again, otherwise=otherwise, optional=False)
-        tried = partners_in([*own, *record.doubts], record.node)
-        return Need(record.target, otherwise, frozenset(tried), failures=in_a_row)
+        tried = frozenset(partners_in([*own, *record.doubts], record.node))
+        need = Need(record.target, otherwise, tried, failures=in_a_row)
+        # One run of the same group clears all its members of chance; apart, they need one each.
+        last = own[-1]
+        if len(last.nodes) > 2 and all(end.doubts == [last] for end in record.lane.ends(last)):
+            return replace(need, group=last.nodes)
+        return need
 
     def _recheck(self, request: Request, record: Record, own: list[Trial]) -> Need | None:
         """Runs beyond a pass: for a route that failed, and for findings that passes close."""
@@ -224,8 +216,11 @@ class Assessor:
         failures = blame.route_failures(route, lane.passes_to_close)
         if not failures or not blame.ends_work_elsewhere(self._ledger, failures):
             return None
-        if any(set(end.doubts) - set(failures) for end in lane.ends(failure)):
-            return None
+        # Doubts about the ends themselves have first call on their rounds.
+        for node in failure.nodes:
+            for other in self._ledger.records_of(node):
+                if any(set(trial.nodes) != set(failure.nodes) for trial in other.doubts):
+                    return None
         # A first repeat that fails needs a round after it.
         rounds_left = ROUNDS - max(self._rounds(request, n, lane.probe) for n in failure.nodes)
         if rounds_left < (2 if len(failures) == 1 else 1):
@@ -249,20 +244,29 @@ class Assessor:
         return rounds
 
 
+def _must_show_itself_good(partner: Record, suspect: Record, failure: Trial) -> bool:
+    if partner.measured_after(failure):
+        return False
+    # If the suspect passes, the failure is the partner's to answer.
+    if suspect.good or len(suspect.doubts) == 1:
+        return True
+    return not (
+        blame.vouches(partner, failure) and blame.controlled(suspect.lane, suspect.doubts[0])
+    )
+
+
 def _closing(
     request: Request, record: Record, failures: list[Trial], finding: Finding
 ) -> Conclusion | Need:
     """The target stands accused. A person who asks is allowed one failure, which may be chance."""
+    if record.cleared:
+        return _verdict_of(record.results[-1])
     otherwise = Conclusion(Verdict.UNKNOWN, (NO_PARTNER,))
     if failures:
         otherwise = Conclusion(Verdict.FAIL, failures[-1].run.judgement.reasons)
-        new = finding.opened_at >= request.created_at
+        new = finding.opened_at > request.created_at
         if new or len(failures) > 1 or failures[0].corrupt or request.trigger is Trigger.NIGHTLY:
             return otherwise
-    elif not record.failures and record.cleared:
-        return _verdict_of(record.results[-1])
-    if record.cleared:
-        return _verdict_of(record.results[-1])
     passes = record.passes
     tried = frozenset(partners_in(passes or failures, record.node))
     return Need(
@@ -270,17 +274,14 @@ def _closing(
     )
 
 
-def _episode(own: list[Trial]) -> list[Trial]:
+def _episode(trials: list[Trial]) -> list[Trial]:
     """The trials from the failure that began the present doubt; two passes end an earlier one."""
+    trials = sorted(trials, key=lambda trial: trial.run.id)
     start = 0
-    for index, trial in enumerate(own):
-        if trial.failed and not any(earlier.failed for earlier in own[max(0, index - 2) : index]):
+    for index, trial in enumerate(trials):
+        if trial.failed and not any(before.failed for before in trials[max(0, index - 2) : index]):
             start = index
-    return own[start:]
-
-
-def _has_failed(failures: Iterable[Trial]) -> bool:
-    return any(trial.run.verdict is Verdict.FAIL for trial in failures)
+    return trials[start:]
 
 
 def _verdict_of(trial: Trial) -> Conclusion:

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,10 +14,9 @@ from canary.analysis.scope import BLAMING, by_node
 from canary.config.pools import Pool
 from canary.model.findings import Kind, Origin
 from canary.model.jobs import Assignment
-from canary.model.nodes import PREFIX, Node
+from canary.model.nodes import Node
 from canary.model.runs import Probe
-
-_QUARANTINE = PREFIX + "quarantine"
+from canary.model.silicon import QUARANTINE
 
 
 @dataclass(slots=True)
@@ -101,7 +100,7 @@ class Matchmaker:
         return self._wants.get(node.name, _NOTHING)
 
     def _may_be_lent(self, node: Node) -> bool:
-        return not any(taint.key == _QUARANTINE for taint in node.taints) and not any(
+        return not any(taint.key == QUARANTINE for taint in node.taints) and not any(
             finding.origin is Origin.SILICON for finding in self._findings.get(node.name, ())
         )
 
@@ -110,10 +109,13 @@ class Matchmaker:
         open_ended = [need for need in needs if not need.group]
         if not open_ended:
             group = needs[0].group
-            if not all(name in self.free for name in group):
+            if all(name in self.free for name in group):
+                rails = [need.target.rail for need in needs if need.group == group]
+                return self._assignment(probe, group, rails, retest=True)
+            coming = {other.name for other in (*self._running, *self._taken)}
+            open_ended = [need for need in needs if not need.optional]
+            if not open_ended or all(name in self.free or name in coming for name in group):
                 return None
-            rails = [need.target.rail for need in needs if need.group == group]
-            return self._assignment(probe, group, rails, retest=True)
         if probe is Probe.RAIL:
             return self._pair(node, open_ended)
         return self._group(node, open_ended[0])
@@ -155,7 +157,7 @@ class Matchmaker:
         retested = {need.target.rail for need in needs if need.retest}
         tried = Counter(name for need in needs for name in need.tried)
         failures = max(need.failures for need in needs)
-        met = self._last_met(node.name)
+        met = self._last_met(needs[0])
 
         def fit(other: Node) -> Fit:
             suspect, unproven, _ = self._rails_by_standing(other.name, Probe.RAIL)
@@ -215,70 +217,63 @@ class Matchmaker:
         can_wait = self._of(node).patient and any(map(self.could_help, needs))
         return min(need.failures for need in needs) < ROUNDS - 1 - can_wait
 
-    def _last_met(self, name: str) -> dict[str, int]:
-        """The newest run with each partner, on the first rail: a sweep covers them all."""
-        for record in self._ledger.records_of(name):
-            if record.lane.probe is Probe.RAIL:
-                return {other: trial.run.id for trial in record.results for other in trial.nodes}
-        return {}
+    def _last_met(self, need: Need) -> dict[str, int]:
+        """The newest run with each partner."""
+        record = self._ledger.record(need.target)
+        return {name: t.run.id for t in record.results for name in t.nodes} if record else {}
 
     def _group(self, node: Node, need: Need) -> Assignment | None:
         def waits(other: Node) -> bool:
             theirs = self._of(other).of(Probe.FABRIC).get("")
             return theirs is not None and not theirs.retest
 
+        def later(other: Node) -> bool:
+            return self.active and self._of(other).group_later
+
         def suspect(other: Node) -> bool:
             return bool(self._rails_by_standing(other.name, Probe.FABRIC)[0])
 
         def eligible(among: Iterable[Node]) -> list[Node]:
             """A known fault would only fail the group, unless that node is being tested too."""
-            others = self._candidates(node, [replace_barred(need)], among)
-            return [n for n in others if not suspect(n) or self._of(n).of(Probe.FABRIC)]
+            others = self._candidates(node, [replace(need, new_partner=False)], among)
+            return [n for n in others if not suspect(n) or later(n) or self._of(n).of(Probe.FABRIC)]
 
-        free = eligible(self.free.values())
-        coming = eligible([*self._running, *self._taken])
+        free = [other for other in eligible(self.free.values()) if not later(other)]
+        coming = eligible([*self._running, *self._taken, *filter(later, self.free.values())])
         busy = eligible(self._busy) if self._of(node).patient else []
         size = min(self._pool.group_size, 1 + len(free) + len(coming) + len(busy))
         if size < 2 or len(free) < size - 1:
             return None
 
-        members = [node]
+        others: list[Node] = []
+        leaves = Counter([node.leaf])
         waiting = Counter(other.leaf for other in free if waits(other))
-        while len(members) < size:
-            leaves = Counter(member.leaf for member in members)
-            ranked = [
-                (
-                    suspect(n),
-                    waits(n) == need.retest,
-                    n.name in need.tried,
-                    leaves[n.leaf],
-                    -waiting[n.leaf],
-                    i,
-                )
-                for i, n in enumerate(free)
-            ]
-            members.append(free.pop(min(ranked)[-1]))
-        others = members[1:]
-        if need.retest:
-            if any(map(suspect, others)) and (
-                any(not suspect(other) for other in coming)
-                or not self._worth_trying(node, [need], repeat=True)
-            ):
+
+        def cost(other: Node) -> tuple[int, ...]:
+            in_need = waits(other) or (need.retest and bool(self._of(other).needs))
+            tried = other.name in need.tried
+            return (
+                suspect(other),
+                in_need == need.retest,
+                tried,
+                leaves[other.leaf],
+                -waiting[other.leaf],
+            )
+
+        while len(others) < size - 1:
+            others.append(min(free, key=cost))
+            free.remove(others[-1])
+            leaves[others[-1].leaf] += 1
+        if need.retest and any(map(suspect, others)):
+            if not all(map(suspect, coming)) or not self._worth_trying(node, [need], repeat=True):
                 return None
-        elif (
-            not all(map(waits, others))
-            and any(waits(other) or self._of(other).group_later for other in [*coming, *free])
-            and self.active
-        ):
-            return None  # top up only the last group
-        one_leaf = all(other.leaf == node.leaf for other in others)
-        if one_leaf and any(other.leaf != node.leaf for other in coming):
+        elif not need.retest and not all(map(waits, others)):
+            # Top up only the last group.
+            if any(later(other) or (waits(other) and other in self._running) for other in coming):
+                return None
+        if len(leaves) == 1 and any(other.leaf != node.leaf for other in coming):
             return None
-        if need.new_partner and need.tried.issuperset(other.name for other in others):
+        names = {other.name for other in others}
+        if need.new_partner and names <= need.tried:
             return None
-        names = [member.name for member in members]
-        return self._assignment(Probe.FABRIC, names, (), retest=need.retest)
-
-
-def replace_barred(need: Need) -> Need:
-    return Need(need.target, need.otherwise)
+        return self._assignment(Probe.FABRIC, {node.name, *names}, (), retest=need.retest)

@@ -14,7 +14,7 @@ from canary.launch import Launcher
 from canary.model.decisions import Answer, Decision
 from canary.model.jobs import Trigger
 from canary.model.nodes import FAULT_TAINT, Fleet, Node
-from canary.model.silicon import QUARANTINE_LABEL, QUARANTINE_NOTE
+from canary.model.silicon import QUARANTINE
 from canary.scheduler.acting import PASSED_CORDON, act
 from canary.scheduler.dispatch import Tick
 from canary.scheduler.foreground import Errand, probe_now
@@ -88,14 +88,14 @@ def gate_node(
 def _release(site: Site, raw: Json, cordon: str | None, done: list[str], *, uncordon: bool) -> Json:
     """The patch that takes off what is ours. `done` gets a sentence for each part."""
     done.clear()
-    ours = {FAULT_TAINT, QUARANTINE_LABEL, site.config.join.startup_taint or FAULT_TAINT}
+    ours = {FAULT_TAINT, QUARANTINE, site.config.join.startup_taint or FAULT_TAINT}
     metadata: Json = {}
     spec: Json = {}
     if lifted := [taint["key"] for taint in taints_of(raw) if taint["key"] in ours]:
         spec["taints"] = without_taints(raw, ours)
         done += (f"Lifted the taint {key}." for key in lifted)
-    if QUARANTINE_LABEL in raw["metadata"].get("labels", {}):
-        metadata = {"labels": {QUARANTINE_LABEL: None}, "annotations": {QUARANTINE_NOTE: None}}
+    if QUARANTINE in raw["metadata"].get("labels", {}):
+        metadata = {"labels": {QUARANTINE: None}, "annotations": {QUARANTINE: None}}
         done.append("Ended the quarantine.")
     if raw.get("spec", {}).get("unschedulable"):
         if cordon:
