@@ -13,8 +13,6 @@ from canary.config.launching import Limit
 from canary.model.nodes import FAULT_TAINT, PREFIX
 from canary.model.runs import Probe
 
-DEFAULT_PORT = 9747
-
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from canary.analysis.planning import plan
+from canary.analysis.planning import RETRYING, plan
 from canary.launch import Launcher
 from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Fleet, Node
@@ -22,6 +22,8 @@ from canary.workflows.site import Site
 
 _ORPHAN_SWEEP = timedelta(minutes=1)
 _RETRY_WAITING = timedelta(seconds=30)
+# For what changes outside a cell, such as the GPU time that the night has left.
+_PLAN_ANYWAY = timedelta(minutes=5)
 # Another process may have seen a node before our view of the fleet has it.
 _NEW_NODE_GRACE = timedelta(seconds=30)
 # What a Job is taken to cost, against the night's limit, until it has ended.
@@ -40,6 +42,10 @@ class _Planned(NamedTuple):
     inputs: object
     at: datetime
     again_at: datetime
+    errors: Sequence[Exception] = ()
+
+    def holds(self, now: datetime) -> bool:
+        return self.at <= now < self.again_at
 
 
 class Dispatcher:
@@ -65,10 +71,14 @@ class Dispatcher:
         self._revision: object = None
         self._requests: list[Request] = []
         self._planned: dict[str, _Planned] = {}
+        self._served: Sequence[Node] | None = None  # the fleet, if nothing was left to do for it
 
-    def tick(self) -> Tick:
-        """Never waits for a probe. After an UnavailableError, simply call it again."""
-        tick, now = Tick(), self._site.clock.now()
+    def tick(self, tick: Tick | None = None) -> Tick:
+        """Never waits for a probe. After an UnavailableError, simply call it again.
+
+        Any other error is raised once the rest is done. Pass `tick` to learn what that was.
+        """
+        tick, now = tick or Tick(), self._site.clock.now()
         if self._swept_at is None or abs(now - self._swept_at) >= _ORPHAN_SWEEP:
             self._flow.remove_orphans()
             self._swept_at = now
@@ -76,6 +86,8 @@ class Dispatcher:
         self._serve_requests(tick)
         if tick.active:
             self._flow.start_planned(tick)
+        if tick.errors:
+            raise tick.errors[0]
         return tick
 
     def own_jobs(self) -> set[JobState]:
@@ -107,13 +119,17 @@ class Dispatcher:
         now, ours = self._site.clock.now(), (revision, locks, paused)
         seen, seen_at = self._looked
         if self._requests and (seen != ours or abs(now - seen_at) >= self._look_every):
-            self._serve_cells(self._fleet.nodes(), locks, paused, tick)
+            fleet, plans = self._fleet.nodes(), self._planned.values()
+            if seen != ours or fleet is not self._served or not all(p.holds(now) for p in plans):
+                self._serve_cells(fleet, locks, paused, tick)
+            tick.errors += (error for last in self._planned.values() for error in last.errors)
             self._looked = (ours, now)
         tick.open_requests = len(self._requests) - len(tick.settled)
 
     def _serve_cells(
         self, fleet: Sequence[Node], locks: Mapping[str, int], paused: bool, tick: Tick
     ) -> None:
+        self._served = None
         cell_of = {node.name: node.cell for node in fleet}
         members: dict[str, list[Node]] = defaultdict(list)
         for node in fleet:
@@ -129,19 +145,36 @@ class Dispatcher:
         due, now = {}, self._site.clock.now()
         for cell, requests in asked.items():
             held = {node.name: locks[node.name] for node in members[cell] if node.name in locks}
-            inputs = ([request.id for request in requests], members[cell], held, paused)
+            # Tenants come and go on a node that stays busy, which changes no plan.
+            usable = [(n.name, n.obstacle) if n.obstacle else n for n in members[cell]]
+            inputs = ([request.id for request in requests], usable, held, paused)
             last = self._planned.get(cell)
-            if last is None or last.inputs != inputs or not last.at <= now < last.again_at:
+            if last is None or last.inputs != inputs or not last.holds(now):
                 due[cell] = inputs
         for cell in self._in_order({cell: asked[cell] for cell in due}):
-            with self._site.store.write() as connection:
-                self._plan_cell(connection, cell, members[cell], asked[cell], tick)
-            idle = {node.name for node in members[cell] if not node.obstacle}
-            again_at = min(r.deadline for r in asked[cell])
-            if not paused and any(request.node in idle for request in asked[cell]):
-                again_at = min(again_at, now + _RETRY_WAITING)
+            step = Tick()
+            with step.isolated(), self._site.store.write() as connection:
+                self._plan_cell(connection, cell, members[cell], asked[cell], step)
+            if step.errors:
+                self._planned[cell] = _Planned(due[cell], now, now + _RETRY_WAITING, step.errors)
+                continue
+            tick.settled += step.settled
+            tick.active += step.active
+            # A Job that is refused at once would leave the cell looking as if it had not changed.
+            again_at = now if step.active else self._next_look(members[cell], asked[cell], now)
             self._planned[cell] = _Planned(due[cell], now, again_at)
         self._planned = {cell: last for cell, last in self._planned.items() if cell in asked}
+        if sum(map(len, asked.values())) == len(self._requests):
+            self._served = fleet
+
+    def _next_look(
+        self, nodes: Sequence[Node], asked: Sequence[Request], now: datetime
+    ) -> datetime:
+        idle = {node.name for node in nodes if not node.obstacle}
+        times = [request.deadline for request in asked]
+        if waits := {self.waiting.get(request.id) for request in asked if request.node in idle}:
+            times.append(now + (_RETRY_WAITING if RETRYING in waits else _PLAN_ANYWAY))
+        return min(times)
 
     def _in_order(self, asked: Mapping[str, Sequence[Request]]) -> list[str]:
         """Cells share only the night's GPU time, so that the stalest has first call on it."""

@@ -4,10 +4,11 @@ There is no leader and no lease. Every launcher call may be repeated, and the st
 count once, so any process can finish any Job: after a crash, or beside another replica.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from canary.errors import ConfigError
+from canary.errors import ConfigError, UnavailableError
 from canary.launch import Launcher
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
@@ -26,6 +27,17 @@ class Progress:
     runs: list[Run] = field(default_factory=list)  # stored by this process
     reviewed: set[str] = field(default_factory=set)  # cells whose findings may have changed
     active: int = 0  # Jobs that still hold nodes
+    errors: list[Exception] = field(default_factory=list)
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Trouble with one Job or one cell must not hold up the rest. An outage holds up all."""
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self.errors.append(error)
 
 
 class JobFlow:
@@ -48,10 +60,11 @@ class JobFlow:
         started, refused = [], {}
         try:
             for queued in planned:
-                if outcome := self._start(queued):
-                    refused[queued.job.name] = outcome
-                else:
-                    started.append(queued)
+                with progress.isolated():
+                    if outcome := self._start(queued):
+                        refused[queued.job.name] = outcome
+                    else:
+                        started.append(queued)
         finally:
             self._note_started(started, progress)
             self._collect(planned, refused, progress)
@@ -99,9 +112,10 @@ class JobFlow:
         site, source = self._site, self._launcher.source
         with site.store.read() as connection:
             in_force = baselines.in_force(connection)
-        judged = {
-            q.id: record.judge_outcome(q, o, source, site.catalog, in_force) for q, o in ended
-        }
+        judged = {}
+        for q, outcome in ended:
+            with progress.isolated():
+                judged[q.id] = record.judge_outcome(q, outcome, source, site.catalog, in_force)
         manifests = {q.id: logs.pack(o.manifest, q.job.name) for q, o in ended if o.manifest}
         now = site.clock.now()
         with site.store.write() as connection:
@@ -119,9 +133,10 @@ class JobFlow:
         collected = [queued for queued in active if queued.state is JobState.COLLECTED]
         # Removal comes first, since a tenant may be waiting for the GPUs.
         gone = [queued.id for queued in collected if self._launcher.remove(queued.job.name)]
-        if cells := {q.job.cell for q in collected if q.id not in self._reviewed_jobs}:
-            review(self._site, sorted(cells))
-            progress.reviewed |= cells
+        for cell in sorted({q.job.cell for q in collected if q.id not in self._reviewed_jobs}):
+            with progress.isolated():
+                review(self._site, [cell])
+                progress.reviewed.add(cell)
         self._reviewed_jobs = {queued.id for queued in collected}
         if gone:
             with self._site.store.write() as connection:

@@ -1,5 +1,6 @@
 """Jobs on their way from planned to done. Each step happens once, whoever attempts it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,7 @@ from canary.model.jobs import Measurement, Outcome, ProbeJob, Trigger
 from canary.model.nodes import NodeState
 from canary.model.runs import Probe, Source
 from canary.store.schema.queue import jobs, node_locks
+from canary.store.schema.triggers import gpu_time
 
 # Spelt as in the partial index, which SQLite would not use for a bound value.
 _IS_ACTIVE = text("state <> 'done'")
@@ -76,7 +78,7 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
         for queued in planned
     ]
     inserted = connection.execute(jobs.insert().returning(jobs.c.name, jobs.c.id), rows)
-    ids = dict(inserted.all())
+    ids: dict[str, int] = dict(inserted.all())
     connection.execute(
         node_locks.insert(),
         [{"node": node, "job_id": ids[q.job.name]} for q in planned for node in q.job.nodes],
@@ -120,6 +122,15 @@ def mark_collected(
     ]
     if rows:
         connection.execute(jobs.update().where(jobs.c.id == bindparam("job")), rows)
+    spent: dict[tuple[str, str], float] = defaultdict(float)
+    for queued, outcome, _ in ended:
+        spent[queued.job.cell, queued.trigger.value] += queued.gpus * outcome.held_s
+    for (cell, trigger), seconds in spent.items():
+        total = gpu_time.update().where(gpu_time.c.cell == cell, gpu_time.c.trigger == trigger)
+        if not connection.execute(total.values(seconds=gpu_time.c.seconds + seconds)).rowcount:
+            connection.execute(
+                gpu_time.insert().values(cell=cell, trigger=trigger, seconds=seconds)
+            )
 
 
 def mark_done(connection: Connection, job_ids: Collection[int]) -> None:
@@ -132,6 +143,23 @@ def gpu_seconds(connection: Connection, batch: str) -> float:
     """What the batch's finished Jobs have spent."""
     spent = select(func.sum(jobs.c.gpu_seconds)).where(jobs.c.batch == batch)
     return connection.scalar(spent) or 0.0
+
+
+def gpu_seconds_ever(connection: Connection) -> dict[tuple[str, str], float]:
+    """By cell and trigger."""
+    return {(row.cell, row.trigger): row.seconds for row in connection.execute(select(gpu_time))}
+
+
+def count_active(connection: Connection) -> dict[str, int]:
+    """By cell."""
+    query = select(jobs.c.cell, func.count()).where(_IS_ACTIVE).group_by(jobs.c.cell)
+    return dict(connection.execute(query).all())
+
+
+def last_finished(connection: Connection, batch: str) -> datetime | None:
+    query = select(func.max(jobs.c.finished_at)).where(jobs.c.batch == batch)
+    at: datetime | None = connection.scalar(query)
+    return at
 
 
 def launched(connection: Connection, job_id: int | None) -> Launched | None:

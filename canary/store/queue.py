@@ -49,7 +49,7 @@ def open_requests(
     query = select(requests).where(_IS_OPEN, requests.c.source == source.value)
     if batch is not None:
         query = query.where(requests.c.batch == batch)
-    return [_request(row) for row in connection.execute(query.order_by(requests.c.id))]
+    return [_servable(row) for row in connection.execute(query.order_by(requests.c.id))]
 
 
 def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
@@ -73,6 +73,41 @@ def of_batch(connection: Connection, batch: str) -> list[Request]:
     return [_request(row) for row in connection.execute(query)]
 
 
+def by_batch(connection: Connection, batches: Iterable[str]) -> dict[str, Request]:
+    """For batches of one request each."""
+    return {
+        row.batch: _request(row)
+        for chunk in chunks(batches)
+        for row in connection.execute(select(requests).where(requests.c.batch.in_(chunk)))
+    }
+
+
+def ended_since(connection: Connection, first: Request) -> list[Request]:
+    """This request and the later ones for its node, if they have ended, in the order made."""
+    later = select(requests).where(requests.c.id >= first.id, requests.c.node == first.node)
+    rows = connection.execute(later.where(~_IS_OPEN).order_by(requests.c.id))
+    return [_request(row) for row in rows]
+
+
+def supersede(connection: Connection, batch: str, at: datetime) -> bool:
+    """End a batch whose place a newer one will take. False if it had ended already."""
+    still_open = requests.update().where(requests.c.batch == batch, _IS_OPEN)
+    ending = {"verdict": Verdict.UNKNOWN.value, "reasons": "superseded", "finished_at": at}
+    return bool(connection.execute(still_open, ending).rowcount)
+
+
+def has_open(connection: Connection, batch: str) -> bool:
+    query = select(requests.c.id).where(requests.c.batch == batch, _IS_OPEN).limit(1)
+    return connection.scalar(query) is not None
+
+
+def backlog(connection: Connection) -> dict[str, tuple[int, datetime]]:
+    """For each trigger, how many requests are open and when the oldest was made."""
+    query = select(requests.c.trigger, func.count(), func.min(requests.c.created_at))
+    rows = connection.execute(query.where(_IS_OPEN).group_by(requests.c.trigger))
+    return {trigger: (count, oldest) for trigger, count, oldest in rows}
+
+
 def finish(
     connection: Connection, request_id: int, verdict: Verdict, reasons: Iterable[str], at: datetime
 ) -> bool:
@@ -80,6 +115,18 @@ def finish(
     still_open = requests.update().where(requests.c.id == request_id, _IS_OPEN)
     ending = {"verdict": verdict.value, "reasons": ",".join(reasons), "finished_at": at}
     return bool(connection.execute(still_open, ending).rowcount)
+
+
+def _servable(row: Row[Any]) -> Request:
+    """A row that makes no sense, from a newer version or an edit by hand, must not stop the queue.
+
+    It is read as asking for nothing, and so ends as unknown.
+    """
+    try:
+        return _request(row)
+    except (ValueError, TypeError):
+        asked = (row.created_at, row.deadline, row.batch)
+        return Request(row.node, Trigger.MANUAL, (), *asked, id=row.id)
 
 
 def _request(row: Row[Any]) -> Request:

@@ -71,7 +71,11 @@ def report(
     failing: Mapping[str, str],
 ) -> None:
     """A process that has yet to make a round leaves the last heartbeat as it is."""
-    last = rfc3339(heartbeat) if heartbeat else (settings.get(connection, _NAME) or {}).get("heartbeat")
+    last = (
+        rfc3339(heartbeat)
+        if heartbeat
+        else (settings.get(connection, _NAME) or {}).get("heartbeat")
+    )
     said = {"heartbeat": last, "blind_to_flaps": blind_to_flaps, "failing": dict(failing)}
     settings.put(connection, _NAME, said)
 

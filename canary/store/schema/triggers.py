@@ -1,6 +1,6 @@
-"""The scheduler's memory of nodes, ports and nights."""
+"""The scheduler's memory of nodes, ports and nights, and what it has spent."""
 
-from sqlalchemy import JSON, Boolean, Column, Table, Text
+from sqlalchemy import JSON, Boolean, Column, Double, Table, Text
 
 from canary.store.schema.base import Moment, metadata, one_of, partial_index
 
@@ -31,6 +31,15 @@ flapped_ports = Table(
     Column("in_storm", Boolean, nullable=False),
     Column("asked_at", Moment),
     Column("batch", Text, nullable=False),
+)
+
+# Running totals, which outlive the Jobs that are pruned.
+gpu_time = Table(
+    "gpu_time",
+    metadata,
+    Column("cell", Text, primary_key=True),
+    Column("trigger", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
 )
 
 # The primary key is what lets a slot run once, whatever restarts or replicas there are.

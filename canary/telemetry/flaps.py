@@ -1,0 +1,177 @@
+"""Finds link flaps in node-exporter's counters, and says which nodes it cannot see."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from canary.config.pools import Pool, Rail
+from canary.config.site import Config
+from canary.model.nodes import Node
+from canary.telemetry.hosts import HOST_LABELS, NodeNames
+from canary.telemetry.prometheus import PrometheusClient, Series, one_of, span
+
+LINK_DOWNED = "node_infiniband_link_downed_total"
+CARRIER_CHANGES = "node_network_carrier_changes_total"
+EFA_ERRORS = (
+    "node_amazonefa_rx_drops",
+    "node_amazonefa_retrans_timeout_events",
+    "node_amazonefa_unresponsive_remote_events",
+)
+# A flap is two changes of carrier. EFA's errors are worth a test, but count packets, not flaps.
+_FLAPS_PER_COUNT = {LINK_DOWNED: 1.0, CARRIER_CHANGES: 0.5} | dict.fromkeys(EFA_ERRORS, 0.0)
+_INSTANCES_PER_QUERY = 200
+
+
+class Rise(NamedTuple):
+    """A counter that went up between two samples."""
+
+    node: Node
+    rail: str
+    source: str
+    after: datetime  # the sample before
+    at: datetime
+    value: float
+    flaps: float
+
+
+@dataclass(slots=True)
+class Reading:
+    rises: list[Rise] = field(default_factory=list)
+    down: set[tuple[str, str]] = field(default_factory=set)  # node and rail
+    unseen: list[Node] = field(default_factory=list)  # some port of theirs has no counter
+    warnings: list[str] = field(default_factory=list)  # with any, series may be missing
+
+
+class PortFinder:
+    """From the labels of a series or an alert to a node and a rail."""
+
+    def __init__(self, config: Config, nodes: Iterable[Node]) -> None:
+        self._config = config
+        self._by_name = {node.name: node for node in nodes}
+        self._names = NodeNames(self._by_name.values())
+
+    def node(self, labels: Mapping[str, str]) -> Node | None:
+        return self._by_name.get(self._names.of(labels) or "")
+
+    def port(self, labels: Mapping[str, str], *, efa: bool = False) -> tuple[Node, str] | None:
+        """None for a device that no probe uses, such as the storage network's."""
+        node, device = self.node(labels), labels.get("device")
+        if node is None or not device:
+            return None
+        pool = self._config.pool(node.pool)
+        for name, rail in pool.rails.items():
+            same_port = "port" not in labels or rail.port == f"{device}:{labels['port']}"
+            if device == rail.interface or (device == rail.device and same_port):
+                return node, name
+        return (node, "") if efa and pool.is_efa else None
+
+
+def read_links(
+    client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime, back: timedelta
+) -> Reading:
+    """Prometheus does the sifting: only the counters that rose are fetched as samples."""
+    return _Reader(client, config, nodes, now).read(back)
+
+
+class _Reader:
+    def __init__(
+        self, client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime
+    ) -> None:
+        self._client, self._config, self._nodes, self._now = client, config, nodes, now
+        self._finder = PortFinder(config, nodes)
+        self._reading = Reading()
+
+    def read(self, back: timedelta) -> Reading:
+        rails = [rail for pool in self._config.pools for rail in pool.rails.values()]
+        if hcas := sorted({rail.device for rail in rails}):
+            self._read_rises(LINK_DOWNED, back, one_of("device", hcas))
+            self._read_down("node_infiniband_state_id", one_of("device", hcas), "!= 4")
+        if interfaces := sorted({rail.interface for rail in rails if rail.interface}):
+            self._read_rises(CARRIER_CHANGES, back, one_of("device", interfaces))
+            self._read_down("node_network_carrier", one_of("device", interfaces), "== 0")
+        if any(pool.is_efa for pool in self._config.pools):
+            for metric in EFA_ERRORS:
+                self._read_rises(metric, back)
+        for pool in self._config.pools:
+            if members := [node for node in self._nodes if node.pool == pool.name]:
+                self._reading.unseen += self._unseen(pool, members)
+        return self._reading
+
+    def _ask(self, promql: str) -> Sequence[Series]:
+        answer = self._client.query(promql, self._now)
+        self._reading.warnings += answer.warnings
+        return answer.series
+
+    def _read_rises(self, metric: str, back: timedelta, *matchers: str) -> None:
+        def samples(*more: str) -> str:
+            return f"{self._client.selector(metric, *matchers, *more)}[{span(back)}]"
+
+        risen = [s.labels for s in self._ask(f"changes({samples()}) > 0")]
+        risen = [labels for labels in risen if self._finder.port(labels, efa=metric in EFA_ERRORS)]
+        instances = sorted({labels.get("instance", "") for labels in risen})
+        devices = one_of("device", sorted({labels["device"] for labels in risen}))
+        for start in range(0, len(instances), _INSTANCES_PER_QUERY):
+            some = one_of("instance", instances[start : start + _INSTANCES_PER_QUERY])
+            for series in self._ask(samples(some, devices)):
+                self._reading.rises += self._rises(metric, series)
+
+    def _rises(self, metric: str, series: Series) -> Iterator[Rise]:
+        """A fall is a reset, also a fall to 1, which `increase()` would take for a flap."""
+        if port := self._finder.port(series.labels, efa=metric in EFA_ERRORS):
+            for before, after in pairwise(series.points):
+                if after.value > before.value:
+                    times = (datetime.fromtimestamp(point.at, UTC) for point in (before, after))
+                    flaps = (after.value - before.value) * _FLAPS_PER_COUNT[metric]
+                    yield Rise(*port, metric, next(times), next(times), after.value, flaps)
+
+    def _read_down(self, metric: str, matcher: str, comparison: str) -> None:
+        for series in self._ask(f"{self._client.selector(metric, matcher)} {comparison}"):
+            if port := self._finder.port(series.labels):
+                self._reading.down.add((port[0].name, port[1]))
+
+    def _unseen(self, pool: Pool, members: Sequence[Node]) -> list[Node]:
+        """An unknown metric is an empty answer, just as a quiet one is, so count the series."""
+        if not pool.has_network:
+            return []
+        if pool.is_efa:
+            counted = self._count(self._client.selector(EFA_ERRORS[0]))
+            return [node for node in members if not counted[node.name]]
+        by_carrier = [rail.interface for rail in pool.rails.values() if rail.interface]
+        by_link = [rail.device for rail in pool.rails.values() if not rail.interface]
+        if any(_has_no_counter(pool, rail) for rail in pool.rails.values()):
+            return list(members)
+        counts = [
+            (self._count(self._client.selector(metric, one_of("device", devices))), len(devices))
+            for metric, devices in ((LINK_DOWNED, by_link), (CARRIER_CHANGES, by_carrier))
+            if devices
+        ]
+        return [node for node in members if any(seen[node.name] < due for seen, due in counts)]
+
+    def _count(self, selector: str) -> Counter[str]:
+        """Each node's ports. Two jobs that scrape one exporter do not make twice as many."""
+        by = ",".join(HOST_LABELS)
+        counted: Counter[str] = Counter()
+        for series in self._ask(f"count by ({by}) (count by ({by},device,port) ({selector}))"):
+            if node := self._finder.node(series.labels):
+                counted[node.name] = max(counted[node.name], int(series.value))
+        return counted
+
+
+def _has_no_counter(pool: Pool, rail: Rail) -> bool:
+    """On Ethernet the InfiniBand counter may exist, and yet never move."""
+    return pool.fabric.startswith("roce") and not rail.interface
+
+
+def why_unseen(pool: Pool) -> str:
+    if pool.is_efa:
+        return f"Prometheus has no {EFA_ERRORS[0]} for them. Run AWS's EFA exporter."
+    if any(_has_no_counter(pool, rail) for rail in pool.rails.values()):
+        return f"A RoCE rail of the pool {pool.name} has no `interface`. Name it."
+    metric = CARRIER_CHANGES if all(r.interface for r in pool.rails.values()) else LINK_DOWNED
+    return (
+        f"Prometheus lacks {metric} for some of their rails. "
+        "Check node-exporter's infiniband and netclass collectors, and its `instance` label."
+    )

@@ -1,0 +1,80 @@
+"""Runs the scheduler with its HTTP server, until a signal ends both."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import Future
+
+import uvicorn
+
+from canary.errors import Exit, UsageError
+from canary.scheduler import logs
+from canary.scheduler.service import Service
+from canary.version import __version__
+from canary.web.routes import application
+from canary.web.webhook import read_token
+
+# Kubernetes allows 30 s. Work that takes longer is abandoned, which is as safe as any crash.
+_STOP_WITHIN_S = 15
+
+
+def listen_on(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    if not host or not (port.isascii() and port.isdecimal()) or int(port) > 65535:
+        raise UsageError(
+            f"--listen: {address!r} is not HOST:PORT", "Write it as 127.0.0.1:8080 or [::]:8080."
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family)
+    except (OSError, TypeError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot listen on {address}: {why}", "Choose another --listen.") from None
+
+
+def serve(service: Service, listener: socket.socket) -> None:
+    site = service.site
+    if token_file := site.config.flaps.webhook_token_file:
+        read_token(token_file)
+    logs.log_as_json()
+    settings = uvicorn.Config(
+        application(service),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=2,
+    )
+    server, ending, outcome = uvicorn.Server(settings), threading.Event(), Future[None]()
+
+    def schedule() -> None:
+        try:
+            service.run()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+        ending.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: ending.set())
+    answering = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    answering.start()
+    threading.Thread(target=schedule, name="dispatch", daemon=True).start()
+    host, port = listener.getsockname()[:2]
+    logs.info("started", version=__version__, host=host, port=port, store=site.store.location)
+
+    ending.wait()
+    logs.info("stopping")
+    service.stop()
+    server.should_exit = True
+    answering.join(3)
+    try:
+        outcome.result(_STOP_WITHIN_S)
+    except TimeoutError:
+        logs.warning("stopped", note="A step was cut short; the next start repeats it.")
+        sys.stderr.flush()
+        os._exit(Exit.PASS)
+    logs.info("stopped")
