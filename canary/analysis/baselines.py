@@ -68,13 +68,15 @@ def learn(
 
     level = _highest_supported(near)
     busbw, spread = _centre(level)
+    # Few runs often overstate the spread, and a wide tolerance hides faults for good.
+    needed = _TOLERANCE_IN_SPREADS * spread / (1 + len(level) ** -0.5)
     lower = [vote for vote in near if vote.busbw < level[0].busbw]
     higher = [vote for vote in near if vote.busbw > level[-1].busbw]
     reach_it = _nodes(level)
     blameless = [vote for vote in lower if reach_it.issuperset(vote.sample.nodes)]
     if varies_by_pair and _weight(blameless) >= 0.15 * _weight(near):
         low, low_spread = _centre(blameless)
-        spread = max(spread, (1 - low / busbw) / _TOLERANCE_IN_SPREADS + low_spread)
+        needed = max(needed, 1 - low / busbw + _TOLERANCE_IN_SPREADS * low_spread)
         notes.append(
             f"The same nodes give {low:.1f} GB/s with some partners and {busbw:.1f} with others; "
             "the tolerance allows for both."
@@ -90,7 +92,7 @@ def learn(
         notes.append(_left_out(higher, busbw))
     if len(level) == 1:
         notes.append("The figure rests on one run, so its spread is not known.")
-    tolerance = min(max(_TOLERANCE_IN_SPREADS * spread, MIN_TOLERANCE), MAX_TOLERANCE)
+    tolerance = min(max(needed, MIN_TOLERANCE), MAX_TOLERANCE)
     evidence = tuple(vote.sample for vote in level)
     return Learned(Figure(busbw, spread, tolerance, evidence), 0, tuple(notes))
 
@@ -128,7 +130,8 @@ def _highest_credible(votes: list[_Vote]) -> tuple[list[_Vote], list[str]]:
     """The runs within 20% of the highest level that cannot be put down to a freak run or two."""
     if not votes:
         return [], []
-    total, above = _weight(votes), []
+    total = _weight(votes)
+    above: list[_Vote] = []
     for level in _levels(votes):
         top = _centre(level)[0]
         above = [vote for vote in above if vote.busbw <= top * FAR_APART] + level
@@ -202,6 +205,7 @@ def _levels(votes: list[_Vote]) -> Iterable[list[_Vote]]:
                 bisect_left(figures, centre - reach, 0, end),
                 bisect_right(figures, centre + reach, 0, end),
             )
+        yield from _levels(votes[bounds[1] : end])  # what it left behind as it moved down
         yield votes[slice(*bounds)]
         end = bounds[0]
 

@@ -179,7 +179,7 @@ def retire(
     """Take a baseline out of force, or turn a proposal down. Floors still apply."""
     from canary.workflows import baselines
 
-    baseline = baselines.retire(session.site, baseline_id, by or _login(), reason)
+    baseline = baselines.retire(session.site, baseline_id, by or login(), reason)
     session.report(_payload([baseline]), lambda: _print_baselines([baseline]))
 
 
@@ -263,7 +263,7 @@ def _print_notes(title: str, notes: Sequence[str]) -> None:
         say("\n  ".join([f"\n{title}", *notes]))
 
 
-def _login() -> str:
+def login() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return f"uid {os.getuid()}"

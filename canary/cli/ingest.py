@@ -107,6 +107,8 @@ def ingest(
     entries = [*listed.entries, *((found, labels) for found in find_files(paths or ()))]
     result = ingest_files(session.site, _with_progress(entries))
     result.unread.problems[:0] = listed.problems
+    if old := sum(now - each.run.at > session.config.retention.runs for each in result.runs):
+        session.progress(f"Older than `retention.runs`, so pruning would remove them: {old} runs.")
     payload = {
         "runs": [
             {**run_json(each.run), "file": each.file, "new": each.is_new, "notes": each.notes}

@@ -15,9 +15,10 @@ class BaselineSettings(Settings):
 
 class Retention(Settings):
     runs: Duration = Field(
-        default=timedelta(days=400), description="`canary db prune` removes runs older than this."
+        default=timedelta(days=400),
+        description="The scheduler and `db prune` remove older runs that are not evidence.",
     )
     logs: Duration = Field(
         default=timedelta(days=90),
-        description="`canary db prune` removes the raw logs of runs older than this.",
+        description="The same for raw logs, counted from when they were stored.",
     )

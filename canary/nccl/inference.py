@@ -81,7 +81,7 @@ def infer(
     if factor is None:
         return None, None
     if factor.low > 1 and reduces and not rooted:
-        return "all_reduce", _all_reduce_ranks(factor)
+        return "all_reduce", _all_reduce_ranks(printed, layout, factor)
     if not factor.allows(1) or factor.high > 1.3:
         return None, None
     if rooted:
@@ -128,8 +128,21 @@ def _dividing_collective(
     return None
 
 
-def _all_reduce_ranks(factor: Factor) -> int | None:
-    if factor.high >= 2:
+def _all_reduce_ranks(printed: Sequence[Printed], layout: Layout, factor: Factor) -> int | None:
+    if factor.high >= 1.999:
         return None
-    fewest, most = math.ceil(2 / (2 - factor.low)), math.floor(2 / (2 - factor.high))
-    return fewest if fewest == most else None
+    counts = range(math.ceil(2 / (2 - factor.low)), math.floor(2 / (2 - factor.high)) + 1)
+    if len(counts) == 1:
+        return counts[0]
+    if layout.cputime or layout.milliseconds:
+        return None
+    # A slow run's time has more digits than its algbw.
+    possible = [count for count in counts if all(_prints(each, count) for each in printed[-5:])]
+    return possible[0] if len(possible) == 1 else None
+
+
+def _prints(printed: Printed, ranks: int) -> bool:
+    half, moved = printed.row.halves[0], printed.row.size_bytes / 1000 * 2 * (ranks - 1) / ranks
+    time_off, busbw_off = rounding(printed.cells[0]), rounding(printed.cells[2])
+    least = (half.time_us - time_off) * (half.busbw - busbw_off)
+    return least <= moved <= (half.time_us + time_off) * (half.busbw + busbw_off)

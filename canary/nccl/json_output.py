@@ -64,8 +64,9 @@ def _nccl_run(document: dict[str, Any]) -> Draft:
     for result in results if isinstance(results, list) else ():
         _add_result(draft, result)
     with suppress(*_DAMAGE):
-        if (bounds := document["out_of_bounds"])["count"] or bounds["okay"] == "false":
-            draft.wrong_line = f"Out of bounds values : {int(bounds['count'])} FAILED"
+        bounds = document["out_of_bounds"]
+        if (count := _whole(bounds["count"])) or str(bounds["okay"]).lower() == "false":
+            draft.wrong_line = f"Out of bounds values : {count} FAILED"
     with suppress(*_DAMAGE):
         average = document.get("average_bus_bandwidth") or document["average_bus_bandwidith"]
         if "okay" in average and "out_of_bounds" in document:  # so the figure was not cut
@@ -152,7 +153,7 @@ def _figure(value: Any) -> float:
 
 
 def _text(value: Any) -> str:
-    return "".join(filter(str.isprintable, str(value)[:255])).strip()
+    return "".join(filter(str.isprintable, str(value or "")[:255])).strip()
 
 
 def _whole(value: Any) -> int:

@@ -108,6 +108,9 @@ class _Reader:
                 self._read_line(line[:_LONGEST_USEFUL_LINE])
                 continue
             host = speakers.get(head)
+            if host is None and head[4:11:3] == "--T":  # a timestamp makes every head new
+                head = head.partition(" ")[2]
+                host = speakers.get(head)
             if host is None:
                 if TYPE_CELL.search(head) or self._draft.table.open_row:
                     host = self._read_shared_line(head[-_LONGEST_USEFUL_LINE:])

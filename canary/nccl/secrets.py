@@ -11,26 +11,26 @@ _WORDS = (
 )  # fmt: skip
 _WORD = "|".join(_WORDS)
 _VALUE = r"""(?:\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|(?:[^\s"\\]|\\[^\s"])++)"""
-# Each pattern runs only on text that holds one of its cues, which most logs do not.
+_TOKEN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "nvapi-", "xox", "sk-")
+# Every match of a rule holds one of these.
+_CUES = (*_WORDS, *_TOKEN_PREFIXES, "bearer ", "://", r":\/\/", "sig=", "akia", "asia", "eyj")
+# What the first group matches stays.
 _RULES = tuple(
-    (cues, re.compile(pattern, re.IGNORECASE))
-    for cues, pattern in (
-        (("bearer ", "basic "), r"(\bbearer +|authorization\W{1,4}basic +)[\w.~+/=\\-]{8,}"),
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(\bbearer +|authorization\W{1,4}basic +)[\w.~+/=\\-]{8,}",
         # A line of `env` output: the value runs to the end of the line, spaces and all.
-        (_WORDS, rf"(?m)(^\w{{0,80}}(?:{_WORD})\w{{0,80}}=).+"),
-        (_WORDS, rf"((?:{_WORD})[\w.-]{{0,80}}+(?: ?= ?| set by environment to )){_VALUE}"),
+        rf"(?m)(^\w{{0,80}}(?:{_WORD})\w{{0,80}}=).+",
+        rf"((?:{_WORD})[\w.-]{{0,80}}+(?: ?= ?| set by environment to )){_VALUE}",
         # A host's name can end in such a word, before its failure line.
-        (_WORDS, rf"""((?:{_WORD})(?:ord|d|s|_id)?(?:["']: *|: +))(?!Test |[\[{{]){_VALUE}"""),
-        (_WORDS, rf"""(--[\w-]{{0,40}}(?:{_WORD})(?:ord|d|s)?(?: +|",\s*))(?!-){_VALUE}"""),
-        (("://", r":\/\/"), r"(:\\?/\\?/[^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)"),
-        (("sig=",), r"([?&]sig=)[^\s&\"']+"),
-        (
-            ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "nvapi-", "xox", "sk-"),
-            r"()\b(?:hf_|gh[pos]_|github_pat_|glpat-|nvapi-|xox[abp]-|sk-(?=[\w-]{0,12}\w{20}))"
-            r"[\w-]{20,}",
-        ),
-        (("akia", "asia"), r"()\b(?-i:A[KS]IA[A-Z0-9]{16})\b"),
-        (("eyj",), r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+        rf"""((?:{_WORD})(?:ord|d|s|_id)?(?:["']: *|: +))(?!Test |[\[{{]){_VALUE}""",
+        rf"""(--[\w-]{{0,40}}(?:{_WORD})(?:ord|d|s)?(?: +|",\s*))(?!-){_VALUE}""",
+        r"(:\\?/\\?/[^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)",
+        r"([?&]sig=)[^\s&\"']+",
+        r"()\b(?:hf_|gh[pos]_|github_pat_|glpat-|nvapi-|xox[abp]-|sk-(?=[\w-]{0,12}\w{20}))"
+        r"[\w-]{20,}",
+        r"()\b(?-i:A[KS]IA[A-Z0-9]{16})\b",
+        r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
     )
 )
 _OPENING = re.compile(
@@ -49,14 +49,34 @@ def scrub(text: str) -> str:
 def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """`scrub` for a long text that comes in blocks of whole lines."""
     for block in _options_with_values(_without_sections(blocks)):
-        lowered = block.lower()
-        found: dict[tuple[str, ...], bool] = {}
-        for cues, pattern in _RULES:
-            if cues not in found:
-                found[cues] = any(map(lowered.__contains__, cues))
-            if found[cues]:
-                block = pattern.sub(_blank, block)
-        yield block
+        kept, position = [], 0
+        for start, end in _suspect_spans(block):
+            suspect = block[start:end]
+            for pattern in _RULES:
+                suspect = pattern.sub(_blank, suspect)
+            kept += (block[position:start], suspect)
+            position = end
+        yield "".join([*kept, block[position:]])
+
+
+def _suspect_spans(block: str) -> list[list[int]]:
+    """The lines that hold a cue, each with the next. The patterns are too slow for all lines."""
+    lowered = block.encode("ascii", "replace").lower().decode()  # keeps every position
+    starts = set()
+    for cue in filter(lowered.__contains__, _CUES):
+        end = 0
+        while (hit := lowered.find(cue, end)) >= 0:
+            starts.add(lowered.rfind("\n", 0, hit) + 1)
+            end = _end_of_line(lowered, hit)
+    spans: list[list[int]] = []
+    for start in sorted(starts):
+        end = _end_of_line(lowered, _end_of_line(lowered, start))
+        spans.append([spans.pop()[0] if spans and start <= spans[-1][1] else start, end])
+    return spans
+
+
+def _end_of_line(text: str, position: int) -> int:
+    return text.find("\n", position) + 1 or len(text)
 
 
 def _blank(match: re.Match[str]) -> str:

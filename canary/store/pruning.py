@@ -24,8 +24,12 @@ def prune(
     """How many runs and logs were removed, and how many old runs were kept as evidence."""
     logs_before = max(logs_before, runs_before)
     in_use = or_(jobs.c.state != "done", jobs.c.created_at >= logs_before)
+    # A log that was ingested lately stays for its full time, unless its runs go.
+    needed = or_(
+        runs.c.at >= logs_before, and_(logs.c.stored_at >= logs_before, runs.c.at >= runs_before)
+    )
     old_log = and_(
-        ~select(runs.c.id).where(runs.c.log_id == logs.c.id, runs.c.at >= logs_before).exists(),
+        ~select(runs.c.id).where(runs.c.log_id == logs.c.id, needed).exists(),
         ~select(jobs.c.id).where(jobs.c.manifest_id == logs.c.id, in_use).exists(),
     )
     old_job = and_(

@@ -10,6 +10,7 @@ from canary.errors import UsageError
 from canary.store.schema.base import Moment
 
 _PREFIX = "review_"
+_ORDER = ("at", "replaced_at", "position", "size_bytes", "node", "run_id")
 
 
 def names(connection: Connection) -> list[str]:
@@ -26,9 +27,9 @@ def read(
         raise UsageError(f"There is no view {name!r}", f"Use one of {', '.join(known)}.")
     headers = [each["name"] for each in inspect(connection).get_columns(_PREFIX + name)]
     times = [header for header in headers if header == "at" or header.endswith("_at")]
-    kinds = {"proven": Boolean(), **dict.fromkeys(times, Moment())}
+    kinds: dict[str, Any] = {"proven": Boolean(), **dict.fromkeys(times, Moment())}
     view = table(_PREFIX + name, *(column(header, kinds.get(header)) for header in headers))
-    order = [header for header in headers if header in ("position", "size_bytes", "node", "at")]
+    order = [header for header in headers[1:] if header in _ORDER]
     query = select(view).order_by(view.c[0], *(view.c[header] for header in order))
     if since:
         query = query.where(view.c[times[0]] >= since)

@@ -96,6 +96,7 @@ def _read_words(text: str) -> datetime:
 
 
 def parse_since(text: str, now: datetime) -> datetime:
+    """A date, or a span such as 30d that ends now."""
     from canary.config.base import parse_duration
 
     with suppress(ValueError, OverflowError):

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import os
-import shutil
 import sys
 import tempfile
 import zlib
@@ -12,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from canary.errors import InputError
 from canary.nccl import limits
@@ -118,7 +117,8 @@ def _chunks(path: Path) -> Iterator[bytes]:
             )
             if not file.seekable() or path == STANDARD_INPUT or path.is_char_device():
                 spool = stack.enter_context(tempfile.SpooledTemporaryFile(_CHUNK))
-                shutil.copyfileobj(_Bounded(file), spool, _CHUNK)
+                while spool.tell() <= limits.MAX_BYTES and (data := file.read(_CHUNK)):
+                    spool.write(data)
                 file = spool
             if file.seek(0, os.SEEK_END) > limits.MAX_BYTES:
                 raise _too_large("in one file")
@@ -144,18 +144,6 @@ def _chunks(path: Path) -> Iterator[bytes]:
     except OSError as error:
         cause = error.strerror or str(error)
         raise InputError(cause, "Check the path and its permissions.") from error
-
-
-class _Bounded:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._left = file, limits.MAX_BYTES
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        self._left -= len(data)
-        if self._left < 0:
-            raise _too_large("in one file")
-        return data
 
 
 def _too_large(where: str) -> InputError:

@@ -1,7 +1,9 @@
 """Stores and judges logs that were made elsewhere."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -46,6 +48,18 @@ class _Pending(NamedTuple):
     file: str
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Rows are many small objects without cycles, which the collector would scan over and over."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def ingest(site: Site, entries: Iterable[tuple[Found, Labels]]) -> IngestResult:
     """Each batch is stored whole, so after an interruption the same command finishes the job."""
     result = IngestResult()

@@ -111,6 +111,14 @@ def _views(sqlite: bool) -> dict[str, str]:
             FROM baselines b CROSS JOIN {elements("b.curve")}""",
         "review_baseline_changes": """
             SELECT baseline_id, at, state, changed_by, reason FROM baseline_changes""",
+        "review_decisions": """
+            SELECT d.id AS decision_id, d.at, d.gate, d.subject, d.decision,
+                CAST(d.reasons AS text) AS reasons,
+                (SELECT count(*) FROM decision_runs e WHERE e.decision_id = d.id) AS evidence_runs
+            FROM decisions d""",
+        "review_decision_runs": """
+            SELECT d.id AS decision_id, d.at, e.run_id
+            FROM decisions d JOIN decision_runs e ON e.decision_id = d.id""",
         "review_findings": f"""
             SELECT f.id AS finding_id, f.opened_at, f.closed_at, f.kind, f.origin, f.cause, f.cell,
                 f.rail, {joined("f.nodes")} AS nodes, f.summary, f.next_step, f.closed_why,
