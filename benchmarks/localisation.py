@@ -245,7 +245,7 @@ def main() -> int:
     ]
     if usual := sum((tallies.get(name, Tally()) for name in ("10% slow", "5% slow")), Tally()):
         blamed, nights = usual["blamed"], usual["node_nights"]
-        rate = f"{_rate(blamed, nights, 10_000)} healthy nodes blamed per 10,000 of {nights:,} node-nights"
+        rate = f"{_rate(blamed, nights, 10_000)} blamed per 10,000 of {nights:,} node-nights"
         checks += [
             (rate, "1", blamed <= nights / 10_000),
             (f"at most {_most_rounds(usual)} rounds", "4", _most_rounds(usual) <= 4),

@@ -250,6 +250,6 @@ def _joined(faults: Sequence[Fault], kind: Kind, rail: str) -> Fault:
         rail=rail,
         probes=frozenset(probe for fault in faults for probe in fault.probes),
         nodes=tuple(sorted({node for fault in faults for node in fault.nodes})),
-        failures=tuple(sorted(failures, key=lambda trial: (trial.at, trial.run.id))),
+        failures=tuple(sorted(failures, key=lambda trial: trial.order)),
         intermittent=all(fault.intermittent for fault in faults),
     )

@@ -82,8 +82,7 @@ class Record:
         return self.good and trial.at - self.results[-1].at <= JUST_BEFORE
 
     def measured_after(self, trial: Trial) -> bool:
-        last = self.results[-1]
-        return (last.at, last.run.id) > (trial.at, trial.run.id)
+        return bool(self.results) and self.results[-1].order > trial.order
 
     def add(self, trial: Trial) -> None:
         if trial.result is Result.WORKS and any(t.result is Result.SLOW for t in self.results):
@@ -97,14 +96,18 @@ class Record:
 
     def excuse(self, failures: Iterable[Trial]) -> None:
         """Take back the charge for failures that something else explains."""
-        excused = set(failures).intersection(self.results)
-        if excused:
-            results, self.results, self.doubts = self.results, [], []
-            for trial in results:
-                if trial in excused:
-                    self.aside.append(trial)
-                else:
-                    self.add(trial)
+        if excused := [trial for trial in failures if trial in self.results]:
+            self.aside += excused
+            self._replay([trial for trial in self.results if trial not in excused])
+
+    def charge(self, failure: Trial) -> None:
+        self.aside.remove(failure)
+        self._replay(sorted([*self.results, failure], key=lambda trial: trial.order))
+
+    def _replay(self, results: list[Trial]) -> None:
+        self.results, self.doubts = [], []
+        for trial in results:
+            self.add(trial)
 
     def _doubts_are_answered(self) -> bool:
         """A pass for each failure; after many failures, as many as would close a finding."""
@@ -160,13 +163,11 @@ class Lane:
 
     def recharge(self) -> None:
         """A failure that its suspects have answered falls back on the partner lent to them."""
-        for trial in self.failures:
-            ends = self.ends(trial)
-            if not any(trial in end.doubts for end in ends):
-                for end in ends:
-                    if trial in end.aside and not end.measured_after(trial):
-                        end.aside.remove(trial)
-                        end.add(trial)
+        answered = [t for t in self.failures if not any(t in end.doubts for end in self.ends(t))]
+        for trial in answered:
+            for end in self.ends(trial):
+                if trial in end.aside:
+                    end.charge(trial)
 
     def ends(self, trial: Trial) -> list[Record]:
         return [self.records[node] for node in trial.nodes]
@@ -217,7 +218,7 @@ class Ledger:
             for trial in (*record.results, *record.aside)
             if trial.result is not Result.VOID and group == set(trial.nodes)
         ]
-        return sorted(trials, key=lambda trial: (trial.at, trial.run.id))
+        return sorted(trials, key=lambda trial: trial.order)
 
     def _spent(self, trial: Trial) -> bool:
         run = trial.run

@@ -1,6 +1,6 @@
 """Chooses who runs with whom, among one pool's idle nodes."""
 
-import zlib
+import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +12,10 @@ from canary.analysis.diagnosis import Diagnosis
 from canary.analysis.needs import ROUNDS, Need
 from canary.analysis.scope import BLAMING, by_node
 from canary.config.pools import Pool
-from canary.model.findings import Kind, Origin
+from canary.model.findings import Kind
 from canary.model.jobs import Assignment
 from canary.model.nodes import Node
 from canary.model.runs import Probe
-from canary.model.silicon import QUARANTINE
 
 
 @dataclass(slots=True)
@@ -60,13 +59,11 @@ class Matchmaker:
         self._pool, self._wants, self._now = pool, wants, now
         self._ledger = diagnosis.ledger
         self._findings = by_node(diagnosis.open)
-        # A different order each day, so that ties fall differently.
-        shuffled = sorted(
-            nodes, key=lambda n: zlib.crc32(f"{n.name}{now.date()}".encode()) * 2654435761 % 2**32
-        )
-        usable = [node for node in shuffled if node.name in wants or self._may_be_lent(node)]
-        self._running = [node for node in usable if node.name in in_flight]
-        idle = [node for node in usable if node.name not in in_flight]
+        # Another order each day, so that ties fall differently.
+        shuffled = sorted(nodes, key=lambda node: node.name)
+        random.Random(now.date().toordinal()).shuffle(shuffled)
+        self._running = [node for node in shuffled if node.name in in_flight]
+        idle = [node for node in shuffled if node.name not in in_flight]
         self._busy = [node for node in idle if node.obstacle]
         self.free = {node.name: node for node in idle if not node.obstacle}
         self._taken: list[Node] = []
@@ -98,11 +95,6 @@ class Matchmaker:
 
     def _of(self, node: Node) -> Wants:
         return self._wants.get(node.name, _NOTHING)
-
-    def _may_be_lent(self, node: Node) -> bool:
-        return not any(taint.key == QUARANTINE for taint in node.taints) and not any(
-            finding.origin is Origin.SILICON for finding in self._findings.get(node.name, ())
-        )
 
     def _match(self, node: Node, probe: Probe) -> Assignment | None:
         needs = list(self._of(node).of(probe).values())
@@ -264,13 +256,12 @@ class Matchmaker:
             others.append(min(free, key=cost))
             free.remove(others[-1])
             leaves[others[-1].leaf] += 1
-        if need.retest and any(map(suspect, others)):
-            if not all(map(suspect, coming)) or not self._worth_trying(node, [need], repeat=True):
-                return None
-        elif not need.retest and not all(map(waits, others)):
-            # Top up only the last group.
-            if any(later(other) or (waits(other) and other in self._running) for other in coming):
-                return None
+        no_better = all(map(suspect, coming)) and self._worth_trying(node, [need], repeat=True)
+        if need.retest and any(map(suspect, others)) and not no_better:
+            return None
+        is_last = not any(later(n) or (waits(n) and n in self._running) for n in coming)
+        if not (need.retest or is_last or all(map(waits, others))):
+            return None  # only the last group is topped up
         if len(leaves) == 1 and any(other.leaf != node.leaf for other in coming):
             return None
         names = {other.name for other in others}

@@ -13,7 +13,7 @@ from canary.analysis.ledger import Ledger
 from canary.analysis.needs import CANNOT_TELL, NO_PARTNER, Assessor, Conclusion, Need, combined
 from canary.analysis.pairing import Matchmaker, Wants
 from canary.config.site import Config
-from canary.model.findings import Event, Finding
+from canary.model.findings import Event, EventKind, Finding, Origin
 from canary.model.jobs import Assignment, Request
 from canary.model.nodes import Node
 from canary.model.runs import Probe, Run, Verdict
@@ -92,10 +92,11 @@ def plan_after(
             result.settled[request.id] = combined(progress.done)
 
     wants, priority = _gather(unfinished, assessor, by_name, now)
+    withdrawn = _withdrawn(nodes, diagnosis, events)
     matchmakers = {
         name: Matchmaker(
             config.pool(name),
-            [n for n in nodes if n.pool == name],
+            [n for n in nodes if n.pool == name and (n.name in wants or n.name not in withdrawn)],
             in_flight,
             wants,
             diagnosis,
@@ -174,6 +175,16 @@ def _gather(
                     wants.setdefault(name, Wants()).add(witness)
                     priority.setdefault(name, progress.request.trigger.priority)
     return wants, priority
+
+
+def _withdrawn(nodes: Sequence[Node], diagnosis: Diagnosis, events: Sequence[Event]) -> set[str]:
+    """Nodes in quarantine or with a GPU fault, which are lent to nobody as partners."""
+    changes = (EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
+    last = {event.node: event.kind for event in events if event.kind in changes}
+    return {
+        *(node.name for node in nodes if node.cordoned and last.get(node.name) is changes[0]),
+        *(name for f in diagnosis.open if f.origin is Origin.SILICON for name in f.nodes),
+    }
 
 
 def _urgency(name: str, wants: Wants, diagnosis: Diagnosis) -> tuple[bool, bool, int, float]:

@@ -33,6 +33,10 @@ class Trial:
     failed: bool
 
     @property
+    def order(self) -> tuple[datetime, int]:
+        return self.at, self.run.id
+
+    @property
     def reason(self) -> str:
         """The code that decided a trial that did not pass."""
         return self.run.judgement.reasons[0]

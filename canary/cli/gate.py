@@ -41,7 +41,7 @@ def status(
     from canary.cli.gate_output import print_status
     from canary.workflows.status import status as read_status
 
-    nodes, why_not = _inventory(session, cell)
+    nodes, why_not = inventory(session, cell)
     if why_not and session.config.pools:
         session.progress(f"{why_not} Only what the store has is counted.")
     found = read_status(session.site, cell, nodes)
@@ -72,7 +72,7 @@ def gate_cell(
         raise UsageError("--wait and --timeout are for --run", "Add --run.")
     if run:
         _fill_gaps(session, cell, _limit(session, timeout), wait=wait)
-    nodes, why_not = _inventory(session, cell)
+    nodes, why_not = inventory(session, cell)
     decision = gates.decide_cell(session.site, cell, nodes, why_not)
     return _report(session, gates.record(session.site, decision))
 
@@ -187,7 +187,7 @@ def _limit(session: Session, timeout: str | None) -> timedelta:
     return options.duration("--timeout", timeout) if timeout else session.config.gates.deadline
 
 
-def _inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | None", str]:
+def inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | None", str]:
     """The nodes; or None, and why there are none to be had."""
     if not session.config.pools:
         return None, "No configuration with pools was given."
@@ -204,26 +204,13 @@ def _inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | No
 
 
 def _fill_gaps(session: Session, cell: str, limit: timedelta, *, wait: bool) -> None:
-    from canary.cli.probing import show_progress
-    from canary.scheduler.acting import act
-    from canary.scheduler.foreground import Errand, probe_now
+    from canary.cli.probing import probe_and_act
+    from canary.scheduler.foreground import Errand
     from canary.workflows import gates
 
     fleet, launcher = session.cluster(cell)
-    nodes, settled = fleet.nodes(), []
-    if targets := gates.lacking(session.site, cell, nodes):
-        errand = Errand(targets, timeout=limit, patient=wait)
-        result = probe_now(
-            session.site, fleet, launcher, errand, lambda t: show_progress(session, t)
-        )
-        if result.trouble:
-            session.progress(result.trouble)
-        settled = list(result.requests)
-    try:
-        for sentence in act(session.site, session.api, fleet.nodes(), settled):
-            session.progress(sentence)
-    except ClusterError as error:
-        session.progress(f"The nodes' annotations were not updated: {error}")
+    if targets := gates.lacking(session.site, cell, fleet.nodes()):
+        probe_and_act(session, fleet, launcher, Errand(targets, timeout=limit, patient=wait))
 
 
 def _report(session: Session, decision: "Decision") -> Exit:

@@ -144,9 +144,9 @@ def capacity(
 
 
 def _nodes(session: Session) -> "Sequence[Node] | None":
-    from canary.cli.gate import _inventory
+    from canary.cli.gate import inventory
 
-    nodes, why_not = _inventory(session, None)
+    nodes, why_not = inventory(session, None)
     if why_not and session.config.pools:
         session.progress(f"{why_not} Only the nodes that DCGM reports are counted.")
     return nodes

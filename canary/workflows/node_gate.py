@@ -62,6 +62,8 @@ def decide_node(
 ) -> Decision:
     """`request` has ended, and `runs` are those made for it."""
     name = before.name
+    # First, since it records the XIDs that fell during the probes.
+    silicon = xids.examine(site, after or before, metrics_files)
     seen = survey(site, before.cell, {name})
     with site.store.read() as connection:
         happened = events.search(connection, request.created_at, [name], VOIDS_EVIDENCE)
@@ -84,7 +86,6 @@ def decide_node(
     if what:
         reasons.append(changed_objection(name, list(dict.fromkeys(what))))
 
-    silicon = xids.examine(site, after or before, metrics_files)
     remedy = "Reset the GPU or reboot the node, then run the gate again."
     reasons += [Objection("silicon_fault", fault, remedy, True, name) for fault in silicon.faults]
     if silicon.blind:
@@ -109,7 +110,6 @@ def return_to_service(site: Site, node: Node, decision: Decision, request: Reque
     event = Event(EventKind.RETURN_TO_SERVICE, now, node.name, data={"decision": decision.id})
     with site.store.write() as connection:
         events.add(connection, event)
-        xids.release(connection, node.name, now)
         for finding in seen.findings:
             if finding.nodes == (node.name,) and _answered_by_the_gate(
                 finding, seen.ledger, request

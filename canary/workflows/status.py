@@ -21,6 +21,8 @@ from canary.workflows.site import Site
 from canary.workflows.survey import Survey, survey
 from canary.workflows.waivers import waiver_json
 
+_NO_PASS = (gaps.UNTESTED, gaps.FAILED, gaps.IN_DOUBT)
+
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
@@ -137,12 +139,14 @@ def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: Surve
     failing = stale = untested = 0
     passed_at = []
     for name, evidence in by_name.items():
-        missing = {each.gap for each in evidence}
+        # With no inventory, nothing says that a probe which never passed was meant to.
+        expected = evidence if members else [e for e in evidence if e.gap != gaps.UNTESTED]
+        missing = {each.gap for each in expected}
         times = [e.trial.at for e in evidence if e.trial and e.gap not in _NO_PASS]
         passed_at += times
         if name in blamed or missing & {gaps.FAILED, gaps.IN_DOUBT, gaps.UNDER_BASELINE}:
             failing += 1
-        elif not evidence or gaps.UNTESTED in missing or (members and gaps.UNPROVEN in missing):
+        elif not expected or gaps.UNTESTED in missing or (members and gaps.UNPROVEN in missing):
             untested += 1
         elif gaps.VOIDED in missing or min(times) < fresh_since:
             stale += 1
@@ -156,9 +160,6 @@ def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: Surve
         sum(node.obstacle == "busy" for node in members) if members else None,
         min(passed_at, default=None),
     )
-
-
-_NO_PASS = (gaps.UNTESTED, gaps.FAILED, gaps.IN_DOUBT)
 
 
 def _doubts(cell: str, seen: Survey) -> list[Doubt]:
