@@ -150,6 +150,8 @@ def _lists_devices(catalog: Catalog, sku: str) -> bool:
 
 
 def _why_no_reference(key: SeriesKey, catalog: Catalog) -> str:
+    if key.sku == UNKNOWN:
+        return "The log does not name its GPU; give it with --sku."
     if key.sku not in catalog.skus:
         return f"The SKU {key.sku} is not in the catalog, which has {', '.join(catalog.skus)}."
     if key.collective == UNKNOWN:
@@ -176,7 +178,7 @@ def _shape_notes(rows: Sequence[Row], baseline: Baseline | None) -> Iterator[str
     """Small and middle sizes are too noisy for a verdict, but worth a word."""
     best = [(row.size_bytes, max(h.busbw for h in row.halves)) for row in rows if row.halves]
     for (size, busbw), (next_size, next_busbw) in pairwise(best):
-        if next_size > size >= _CLIFF_FROM_BYTES and next_busbw < busbw * _CLIFF_RATIO:
+        if next_size > size >= _CLIFF_FROM_BYTES and next_busbw < busbw * _CLIFF_RATIO - 0.1:
             yield (
                 f"busbw falls from {busbw:.1f} GB/s at {format_size(size)} "
                 f"to {next_busbw:.1f} at {format_size(next_size)}."

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
@@ -43,6 +44,8 @@ def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = list(inspect.signature(function).parameters.values())[1:]
+        for parameter in own:
+            _name_its_value(parameter)
         parameters = [
             inspect.Parameter("typer_context", keyword, annotation=typer.Context),
             *(parameter.replace(kind=keyword) for parameter in own),
@@ -59,3 +62,16 @@ def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_
         return function
 
     return register
+
+
+def _name_its_value(parameter: inspect.Parameter) -> None:
+    """Help then reads `--node NODE`, where Typer would print the Python type."""
+    kind, info = get_args(parameter.annotation)
+    if info.metavar is None and kind is not bool:
+        info.metavar = "|".join(_choices(kind)) or parameter.name.upper()
+
+
+def _choices(kind: Any) -> list[str]:
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return [member.value for member in kind]
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]

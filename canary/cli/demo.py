@@ -53,9 +53,7 @@ def demo(
             _print_scene(scene)
 
     if not session.as_json:
-        say(
-            "SIMULATED: the GPUs' numbers are made up. Everything that reads them is the real thing."
-        )
+        say("SIMULATED: the GPUs' numbers are made up. All that reads them is real.")
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{(keep or Path(folder) / 'demo.db').absolute()}"
         with closing(open_store(url, simulated=True)) as store:

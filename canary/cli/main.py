@@ -1,5 +1,6 @@
 """The `canary` command: its list of commands, and the one place where errors become exit codes."""
 
+import io
 import json
 import os
 import sys
@@ -110,4 +111,6 @@ def _complain(session: Session, error: CanaryError, code: Exit) -> Exit:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot print is no error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

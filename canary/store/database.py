@@ -159,7 +159,7 @@ def _default_url() -> URL:
 
 def _parse_url(text: str) -> URL:
     try:
-        url = make_url(text)
+        url = make_url(text.strip())
     except (ArgumentError, ValueError):
         # The text is not repeated: it may hold a password.
         raise StoreError("--db or CANARY_DB is not a database URL", _URL_HINT) from None

@@ -1,0 +1,114 @@
+"""A simulated fleet of 1,024 nodes in cells of 128, and its nightly history in a store."""
+
+import random
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from canary.catalog.catalog import load_catalog
+from canary.clock import VirtualClock
+from canary.config.site import Config
+from canary.launch.simulator.cluster import SimulatedCluster
+from canary.launch.simulator.hardware import SimulatedHardware
+from canary.model.jobs import Trigger
+from canary.model.nodes import Node
+from canary.model.runs import Judgement, Probe, RunDetail, Verdict
+from canary.nccl.probes import targets_of
+from canary.scheduler.foreground import Errand, probe_now
+from canary.store import recording, runs
+from canary.store.database import open_store
+from canary.workflows import baselines
+from canary.workflows.site import Site
+from tests.support.objects import SITE
+
+CONFIG = Config.model_validate(SITE)
+CELL_SIZE, LEAF_SIZE = 128, 16
+FLEET = [
+    Node(
+        f"n{number:04}",
+        "h100",
+        f"cell-{number // CELL_SIZE}",
+        f"leaf-{number // LEAF_SIZE}",
+        driver="570.86.15",
+        kernel="6.8.0",
+        gpus=8,
+    )
+    for number in range(1024)
+]
+_WIDTH = {Probe.NVLINK: 1, Probe.RAIL: 2, Probe.FABRIC: 4}
+
+
+def sweep(site: Site, nodes: list[Node]) -> list[int]:
+    """One night through the real dispatcher, which stores Jobs, requests and logs too."""
+    cluster = SimulatedCluster(nodes, SimulatedHardware(congestion=0.02), site.clock)
+    every = {node.name: targets_of(CONFIG.pools[0], node.name) for node in nodes}
+    result = probe_now(site, cluster, cluster, Errand(every, Trigger.NIGHTLY), poll_s=15)
+    return [run.id for run in result.runs]
+
+
+def fill(url: str, nights: int) -> None:
+    """One cell's first night is real. Later runs copy its tables, with new figures and partners."""
+    first = datetime.now(UTC) - timedelta(days=nights, hours=1)
+    with closing(open_store(url, simulated=True)) as store:
+        with store.read() as connection:
+            if runs.cells(connection):
+                return
+        site = Site(CONFIG, load_catalog(), store, VirtualClock(first))
+        ids = sweep(site, FLEET[:CELL_SIZE])
+        approved = {
+            proposal.key: baselines.approve(site, proposal.id, "benchmark", "first night")[0]
+            for proposal in baselines.propose(site).proposed
+        }
+        with store.read() as connection:
+            patterns = {(d.run.probe, d.run.rail): d for d in runs.details(connection, ids)}
+        night = _Night(patterns, approved)
+        for number in range(1, nights + 1):
+            made = night.runs(first + timedelta(days=number))
+            marked = {recording.fingerprint(number, index): run for index, run in enumerate(made)}
+            with store.write() as connection:
+                recording.insert(connection, marked)
+        if not store.is_sqlite:  # Autovacuum would have done this during the year.
+            with store.outside_transaction() as connection:
+                connection.exec_driver_sql("VACUUM ANALYZE")
+
+
+class _Night:
+    def __init__(self, patterns, approved):
+        self._patterns, self._approved = patterns, approved
+        self._random = random.Random(0)
+        self._states = {node.name: node.state for node in FLEET}
+
+    def runs(self, at: datetime) -> list[RunDetail]:
+        made = []
+        for start in range(0, len(FLEET), CELL_SIZE):
+            cell = self._random.sample(FLEET[start : start + CELL_SIZE], CELL_SIZE)
+            for (probe, _), pattern in self._patterns.items():
+                width = _WIDTH[probe]
+                for group in (cell[n : n + width] for n in range(0, CELL_SIZE, width)):
+                    congested = width > 1 and self._random.random() < 0.02
+                    loss = self._random.uniform(0.05, 0.3) * congested
+                    made.append(self._run(pattern, group, at, 1 - loss))
+                    for node in group if congested else ():
+                        others = self._random.sample([n for n in cell if n not in group], width - 1)
+                        made.append(
+                            self._run(pattern, [node, *others], at + timedelta(minutes=1), 1)
+                        )
+        return made
+
+    def _run(self, pattern: RunDetail, group: list[Node], at: datetime, speed: float) -> RunDetail:
+        baseline = self._approved[pattern.run.key]
+        busbw = round(baseline.busbw * speed * self._random.gauss(1, 0.005), 2)
+        slow = busbw < baseline.limit
+        judgement = Judgement(
+            Verdict.FAIL if slow else Verdict.PASS,
+            ("below_baseline",) * slow,
+            busbw,
+            pattern.run.judgement.floor,
+            baseline.busbw,
+            baseline.id,
+            baseline.limit,
+            proven=True,
+        )
+        states = tuple(self._states[node.name] for node in group)
+        run = replace(pattern.run, at=at, cell=group[0].cell, states=states, judgement=judgement)
+        return RunDetail(run, pattern.rows, (), pattern.command)

@@ -1,0 +1,120 @@
+"""The pages under docs/ that are made from the code. `make reference` rewrites them."""
+
+import inspect
+import json
+from datetime import timedelta
+from itertools import groupby
+from pathlib import Path
+
+from canary.config.base import format_duration, format_size
+from canary.config.site import Config
+from canary.model.reasons import REASONS, Weight
+from tests.release.declared import SHARED_OPTIONS, commands, settings
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+NOTICE = "<!-- Made from the code by `make reference`. -->"
+
+COMMANDS = """\
+# Commands
+
+| Exit code | Meaning |
+|---|---|
+| 0 | pass, open, or done |
+| 1 | fail, or closed |
+| 2 | bad usage, configuration or input |
+| 3 | unknown: proof is missing, or the cluster or the store did not answer. Also any crash |
+
+Over several results, fail outranks unknown. Bandwidths are GB/s, and times are RFC 3339 in UTC.
+
+| Every command takes | Meaning |
+|---|---|
+| `--db URL`, or `CANARY_DB` | The store, as a SQLAlchemy URL. By default a SQLite file in your data folder, made on first use. |
+| `--config FILE`, or `CANARY_CONFIG` | The [configuration](configuration.md). Commands that need no cluster work without one. |
+| `--context NAME` | The kubeconfig's context. `KUBECONFIG` and in-cluster credentials work as for kubectl. |
+| `--json`, if it reports | Standard output is one JSON object, and progress goes to standard error. After an error the object is `{"error": {"cause": ..., "remedy": ...}}`. |
+"""
+CONFIGURATION = """\
+# Configuration
+
+One YAML file, named by `--config` or `CANARY_CONFIG`. [examples/canary.yaml](../examples/canary.yaml)
+has all that most sites set, and `canary init` drafts one from a cluster. An unknown key is an error.
+Durations are written as `30s`, `15m`, `12h`, `7d` or `2w`, and sizes as `512M` or `2G`.
+"""
+REASON_CODES = """\
+# Reason codes
+
+The codes of a run, and of a node that was not tested. [Verdicts](verdicts.md) says how they are
+decided. The gates add [their own](gates.md).
+"""
+WEIGHTS = {
+    Weight.SLOW: "Slow: the run fails",
+    Weight.ERROR: "Errors: the run fails, at any speed",
+    Weight.SUSPECT: "Suspect: unknown, and a finding if it repeats while the partners work elsewhere",
+    Weight.OURS: "No result: unknown, and never held against the hardware",
+    Weight.NOTE: "Remarks: the verdict stands",
+}
+
+
+def table(headers, rows):
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "".join(
+        f"| {' | '.join(c.replace('|', chr(92) + '|') for c in line)} |\n" for line in lines
+    )
+
+
+def commands_page():
+    page = COMMANDS
+    for words, command in commands():
+        context = command.context_class(command)
+        own = [param for param in command.params if not set(param.opts) & set(SHARED_OPTIONS)]
+        records = filter(None, (param.get_help_record(context) for param in own))
+        rows = [
+            (f"`{spelling.partition(' <')[0]}`", " ".join(text.split()))
+            for spelling, text in records
+        ]
+        page += f"\n## canary {' '.join(words)}\n\n{inspect.cleandoc(command.help)}\n"
+        page += "\n" + table(("Argument", "Meaning"), rows) if rows else ""
+    return page
+
+
+def configuration_page():
+    page = CONFIGURATION
+    for section, keys in groupby(settings(Config), lambda each: _section(each[0])):
+        rows = [(f"`{key}`", _default(key, field), field.description) for key, field, _ in keys]
+        page += f"\n## {section}\n\n{table(('Key', 'Default', 'Meaning'), rows)}"
+    return page
+
+
+def _section(key):
+    return key.partition(".")[0].removesuffix("[]") if "." in key else "Top level"
+
+
+def _default(key, field):
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, timedelta):
+        return f"`{format_duration(value)}`"
+    if key.endswith(("minSize", "maxSize")):
+        return f"`{format_size(value)}`"
+    if value is None or value in ((), {}, ""):
+        return ""
+    return f"`{value if isinstance(value, str) else json.dumps(value, default=str)}`"
+
+
+def reasons_page():
+    page = REASON_CODES
+    for weight, title in WEIGHTS.items():
+        rows = [(f"`{c}`", r.meaning, r.remedy) for c, r in REASONS.items() if r.weight is weight]
+        page += f"\n## {title}\n\n{table(('Code', 'Meaning', 'Remedy'), rows)}"
+    return page
+
+
+def pages():
+    made = {"commands": commands_page, "configuration": configuration_page, "reasons": reasons_page}
+    return {DOCS / f"{name}.md": f"{NOTICE}\n{make()}" for name, make in made.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
