@@ -49,7 +49,8 @@ def scrub(text: str) -> str:
 def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """`scrub` for a long text that comes in blocks of whole lines."""
     for block in _options_with_values(_without_sections(blocks)):
-        kept, position = [], 0
+        kept: list[str] = []
+        position = 0
         for start, end in _suspect_spans(block):
             suspect = block[start:end]
             for pattern in _RULES:

@@ -22,7 +22,7 @@ from canary.workflows.files import STANDARD_INPUT, read_small_text
 from canary.workflows.site import Site
 
 _HEADING = "# Baselines of nccl-canary. busbw is in GB/s; spread and tolerance are fractions.\n"
-_Word = Annotated[str, matching(r"[\w .+,/-]{1,200}", "a short name")]
+_Word = Annotated[str, matching(r"[^\x00-\x1f]{1,253}", "a short name")]
 _Text = Annotated[str, matching(r"[^\x00]*", "text")]
 _Topology = Annotated[
     str,
