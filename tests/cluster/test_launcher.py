@@ -4,12 +4,16 @@ The failures that a user meets most are in test_run_failures.py, through the com
 """
 
 import json
+import re
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
+import yaml
 
-from canary.clock import VirtualClock
+from canary.clock import SystemClock, VirtualClock
+from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.model.jobs import Assignment
@@ -267,3 +271,38 @@ def test_a_pod_is_forced_away_only_once_its_node_is_down(rig, cluster):
     assert not any(rig.clock.sleep(15) or rig.launcher.remove(job.name) for _ in range(3))
     cluster.patch_node("n2", status={"conditions": [{"type": "Ready", "status": "Unknown"}]})
     rig.remove(job)
+
+
+def documented_pools():
+    page = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
+    blocks = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    return [pool for block in blocks for pool in yaml.safe_load(block)["pools"]]
+
+
+@pytest.mark.parametrize("pool", documented_pools(), ids=lambda pool: pool["name"])
+def test_the_documented_pools_find_their_nodes_and_get_their_pods(cluster, pool):
+    config = cluster.configure(pools=[pool])
+    cluster.add_nodes("n1", "n2", labels=pool["nodeSelector"], resources=pool["resources"])
+    nodes = ClusterFleet(cluster.scheduler_api, config).nodes()
+    assert [node.obstacle for node in nodes] == [None, None]
+    cluster.kubelet.faults["n1"] = Fault.NEVER_ENDS
+    assignment = Assignment(Probe.FABRIC, ("n1", "n2"))
+    clock = SystemClock()
+    job = build_job(config, assignment, config.pools[0], "c1", "probe-documented", clock.now())
+
+    assert KubernetesLauncher(cluster.scheduler_api, config, clock, "store").start(job) is None
+
+    wait_for(lambda: cluster.kubelet.running() == {"n1", "n2"}, "the pods")
+    for pod in cluster.probes("Pod"):
+        assert pod["spec"]["containers"][0]["resources"]["limits"].keys() > pool["resources"].keys()
+        assert pod["metadata"]["annotations"].items() >= pool.get("annotations", {}).items()
+
+
+def test_large_lists_are_asked_for_less_often(rig, cluster, monkeypatch):
+    job = rig.start_and_hold()
+    monkeypatch.setattr("canary.launch.kubernetes.launcher._SMALL_LIST", 0)
+    monkeypatch.setattr("canary.launch.kubernetes.launcher._OBJECTS_PER_S", 0.01)
+    monkeypatch.setattr("canary.launch.kubernetes.launcher._LONGEST_REST_S", 300)
+    assert rig.poll(job, 0) is None
+    monkeypatch.setattr(cluster.scheduler_api, "_send", lambda *_: pytest.fail("It asked again."))
+    assert rig.poll(job, 0) is None

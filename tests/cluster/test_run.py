@@ -34,7 +34,7 @@ def test_a_half_rate_rail_fails(cluster, db_url):
 
     assert result.code == 1
     assert {run["reasons"][0] for run in result.json["runs"]} == {"below_floor"}
-    assert [run["busbw"] for run in result.json["runs"]][0] == pytest.approx(24.2, rel=0.05)
+    assert result.json["runs"][0]["busbw"] == pytest.approx(24.2, rel=0.05)
     cluster.wait_until_clean()
 
 

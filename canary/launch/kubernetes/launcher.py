@@ -4,6 +4,7 @@ Everything it knows of a Job is in the cluster, apart from stopwatches, so any p
 store can take over. A poll lists all of the store's Jobs and pods at once, however many there are.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,9 @@ from canary.model.jobs import Outcome, Output, ProbeJob
 from canary.model.runs import Source
 
 _LOG_READERS = 8  # so that one silent kubelet does not hold up the other logs
+_SMALL_LIST = 100
+_OBJECTS_PER_S = 200
+_LONGEST_REST_S = 5.0
 _SETTLE_S = 0.1  # any time at all, so that a second look must agree
 _TERMINATION_S = 5.0  # before a deleted pod that is still there is worth asking about
 _MAY_BE_A_LOST_NODE = ("preempted", "job_deleted", "hang")
@@ -68,6 +72,7 @@ class KubernetesLauncher:
         self._path = partial(path_of, namespace=config.namespace)
         self._tracked: dict[str, _Tracked] = defaultdict(_Tracked)
         self._polls = 0
+        self._rest_until = 0.0
 
     def start(self, job: ProbeJob) -> Outcome | None:
         batch, *owned = probe_objects(self._config, job, self._store_id)
@@ -85,10 +90,11 @@ class KubernetesLauncher:
         return None
 
     def poll(self, jobs: Sequence[ProbeJob]) -> Mapping[str, Outcome]:
-        if not jobs:
+        if not jobs or time.monotonic() < self._rest_until:
             return {}
         pods = self._pods_by_job()
         batches = {batch["metadata"]["name"]: batch for batch in self._list("Job")}
+        self._rest_after(len(batches) + sum(map(len, pods.values())))
         self._check_one_node(jobs)
         events = cache(self._latest_events)
         endings = []
@@ -142,6 +148,11 @@ class KubernetesLauncher:
         for pod in self._list("Pod"):
             pods[pod["metadata"]["labels"][JOB_LABEL]].append(pod)
         return pods
+
+    def _rest_after(self, listed: int) -> None:
+        """A sweep's lists run to megabytes, so the API server is asked for them less often."""
+        rest_s = min((listed - _SMALL_LIST) / _OBJECTS_PER_S, _LONGEST_REST_S)
+        self._rest_until = time.monotonic() + rest_s
 
     def _latest_events(self, selector: str) -> dict[str, str]:
         """The newest message about each object, by its UID."""
