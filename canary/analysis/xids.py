@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from shlex import quote
 from typing import NamedTuple
 
 from canary.clock import rfc3339
@@ -39,8 +40,10 @@ def onsets(before: XidScrape | None, scrapes: Iterable[XidScrape]) -> list[Onset
         old = before or XidScrape(0, frozenset(), {})
         for code in scrape.last - old.last:
             found[code] = Onset(code, scrape.at, dated=before is not None)
+        # Twice the window, since a scrape may carry what the exporter counted a while before.
+        expired = scrape.at - old.at > 2 * scrape.window_s
         for code, count in scrape.counts.items():
-            if count > old.counts.get(code, 0):
+            if expired or count > old.counts.get(code, 0):
                 found[code] = Onset(code, scrape.at, dated=True)
         before = scrape
     return sorted(found.values(), key=lambda onset: onset.at)
@@ -68,8 +71,9 @@ def describe(xid: Event, earlier: Event | None, cell: str, now: datetime) -> Fin
     code, node, uuid = xid.data["code"], xid.node, xid.subject
     when = f"at {rfc3339(xid.at)}" if xid.data["dated"] else f"at or before {rfc3339(xid.at)}"
     summary = f"{uuid} on {node} reported XID {code} {when}."
-    gate = f"`canary gate node {node} --uncordon`"
-    quarantine = f"Run `canary quarantine {node} --uuid {uuid} --reason 'XID {code}' --drain`"
+    gate = f"`canary gate node {quote(node)} --uncordon`"
+    arguments = f"{quote(node)} --uuid {quote(uuid)} --reason 'XID {code}' --drain"
+    quarantine = f"Run `canary quarantine {arguments}`"
     if earlier:
         what = f"XID {earlier.data['code']}" if earlier.kind is EventKind.XID else "a quarantine"
         summary += f" It was returned to service after {what} at {rfc3339(earlier.at)}."

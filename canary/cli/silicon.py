@@ -183,8 +183,9 @@ def _print_health(found: "Health", every: bool) -> None:
     if missing := Counter(signal for gpu in found.gpus for signal in not_measured(gpu)):
         say(f"Not measured (GPUs): {', '.join(f'{name} ({n})' for name, n in missing.items())}.")
     if found.unreported:
-        lacking = ", ".join(f"{name} ({n})" for name, n in found.unreported.items())
-        say(f"DCGM reports nothing of these nodes' GPUs: {lacking}.")
+        lacking = [f"{n} of {name}" for name, n in found.unreported.items()]
+        more = f", and those of {len(lacking) - 10} more nodes" if len(lacking) > 10 else ""
+        say(f"GPUs that DCGM does not report: {', '.join(lacking[:10])}{more}.")
     counts = Counter(map(found.verdict_of, found.gpus))
     tally = ", ".join(f"{n} {verdict}" for verdict, n in sorted(counts.items()))
     say(f"{found.verdict}: {len(found.gpus)} GPUs read{f' ({tally})' if tally else ''}.")

@@ -17,6 +17,7 @@ class CardUse:
     tensor: float | None = None
     hbm: float | None = None
     link_sent: float | None = None  # bytes per second, to the other cards of its node
+    samples: int = 0  # behind the activities
     # Of the last minutes.
     active: bool | None = None
     holds_memory: bool | None = None

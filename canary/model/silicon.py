@@ -1,5 +1,6 @@
 """What DCGM showed of a GPU."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,3 +37,4 @@ class XidScrape(NamedTuple):
     at: float  # Unix seconds
     last: frozenset[int]  # the gauge, which keeps its code until the exporter restarts
     counts: Mapping[int, int]  # by code, within the exporter's own window
+    window_s: float = math.inf  # that window's length, where the exporter gives it

@@ -1,6 +1,5 @@
 """dcgm-exporter's series, from Prometheus or from saved pages. Cards are joined on their UUID."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from math import isfinite
@@ -149,8 +148,6 @@ def parse_page(text: str, name: str, saved_at: float) -> list[Series]:
         for sample in samples:
             if not (sample.labels.get("UUID") and sample.name.startswith("DCGM_")):
                 continue
-            if not re.fullmatch(r"[\w./-]{1,128}", sample.labels["UUID"]):
-                raise InputError(f"{name}, line {number}: the UUID is not a GPU's", _SAVE_AGAIN)
             stamp = sample.timestamp
             at = min(stamp, saved_at) if isinstance(stamp, float) and stamp > 0 else saved_at
             if isfinite(value := float(sample.value)):

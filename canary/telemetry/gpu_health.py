@@ -4,6 +4,7 @@ MIG instances, time-sliced replicas and a second scraper all repeat a card's ser
 series of one UUID are merged by their maximum and never summed.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
@@ -81,7 +82,10 @@ def _gpu(uuid: str, node: str, card: list[Series]) -> Gpu:
 def _scrapes(card: Iterable[Series]) -> list[XidScrape]:
     last: dict[float, set[int]] = {}
     counts: dict[float, dict[int, int]] = defaultdict(dict)
+    window_s = math.inf
     for series in card:
+        if (window_ms := series.labels.get("window_size_in_ms", "")).isdecimal():
+            window_s = float(window_ms) / 1000
         metric, code = series.labels["__name__"], series.labels.get("xid", "")
         for at, value in series.points:
             shown = last.setdefault(at, set())
@@ -89,4 +93,4 @@ def _scrapes(card: Iterable[Series]) -> list[XidScrape]:
                 shown.add(int(value))
             elif value and metric == XID_COUNT and code.isdecimal() and int(code):
                 counts[at][int(code)] = int(value)
-    return [XidScrape(at, frozenset(last[at]), counts[at]) for at in sorted(last)]
+    return [XidScrape(at, frozenset(last[at]), counts[at], window_s) for at in sorted(last)]

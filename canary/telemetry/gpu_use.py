@@ -39,7 +39,7 @@ def read_use(
     working = read(_ENGINE, lately) | read(_SM, lately)
     found = []
     for uuid, node in nodes_by_uuid.items():
-        p95 = {name: _p95(_activity(cards[uuid])) for name, cards in activities.items()}
+        timelines = {name: _activity(cards[uuid]) for name, cards in activities.items()}
         busy = [point.value for series in working.get(uuid, ()) for point in series.points]
         held = _highest(memory[uuid]).values()
         recent = [*working.get(uuid, ()), *memory[uuid]]
@@ -49,10 +49,11 @@ def read_use(
             CardUse(
                 uuid,
                 node,
-                sm=p95["sm"],
-                tensor=p95["tensor"],
-                hbm=p95["hbm"],
+                sm=_p95(timelines["sm"]),
+                tensor=_p95(timelines["tensor"]),
+                hbm=_p95(timelines["hbm"]),
                 link_sent=_p95(_highest(sent[uuid])),
+                samples=max(map(len, timelines.values())),
                 active=max(busy) >= _IDLE_BELOW if busy else None,
                 holds_memory=min(held) >= _HELD_MIB if held else None,
                 has_pod=any(_pod(s.labels) for s in recent if s.points[-1].at == last),

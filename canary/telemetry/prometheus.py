@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -70,7 +71,9 @@ class PrometheusClient:
         self._settings = settings
         try:
             ca_file = settings.ca_file
-            verify = ssl.create_default_context(cafile=ca_file) if ca_file else True
+            # Loading the public certificates takes longer than a query, and HTTP needs none.
+            public = urlsplit(self.url).scheme == "https"
+            verify = ssl.create_default_context(cafile=ca_file) if ca_file else public
         except OSError as error:
             raise TelemetryError(
                 f"Cannot read certificates from {ca_file}: {error.strerror}",

@@ -68,6 +68,11 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     for link in sorted(set(links.values())):
         some = {uuid: node for uuid, node in located.items() if links[node] == link}
         inputs.cards += read_use(dcgm, some, link, window, lately)
+    most = max((card.samples for card in inputs.cards), default=0)
+    if 0 < most < (window.end - window.start) / window.step / 2:
+        inputs.notes.append(
+            f"DCGM covers little of `capacity.window`; samples of each card: at most {most}."
+        )
 
 
 def _ask(

@@ -102,7 +102,7 @@ def explain(connection: Connection, finding: Finding) -> Finding:
 def coverage(connection: Connection) -> str:
     seen = settings.get(connection, silicon.WATCH)
     if seen is None:
-        return "DCGM's evidence is absent: no scheduler has read it. See `canary health`."
+        return "DCGM's live evidence is absent: no scheduler reads it. See `canary health`."
     return f"GPU health, as of {seen['at']}: {seen['absent'] or 'DCGM reports on every node.'}"
 
 

@@ -48,6 +48,14 @@ def health(
             inventory = reported_nodes(site, dcgm, Window(now - xids.PRESENT, now))
         nodes = choose(inventory, cell, names)
         gpus = xids.survey(site, dcgm, nodes)
+        if files and not names and cell is None:  # the question is about the pages' nodes alone
+            shown = {gpu.node for gpu in gpus}
+            nodes = [node for node in nodes if node.name in shown]
+            if not nodes:
+                raise UsageError(
+                    "The pages show the health of no GPU of the pools' nodes",
+                    "Check their `hostname` labels, and the exporter's counter list.",
+                )
         gpu_readings.attach_from(site, dcgm)
     chosen = {node.name for node in nodes}
     with site.store.read() as connection:

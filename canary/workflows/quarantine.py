@@ -14,7 +14,6 @@ from canary.model.findings import Event, EventKind, Origin
 from canary.model.silicon import QUARANTINE
 from canary.nccl.secrets import scrub
 from canary.store import events, findings
-from canary.store.database import Connection
 from canary.workflows.site import Site
 
 if TYPE_CHECKING:
@@ -55,7 +54,8 @@ def quarantine(
     from canary.cluster.nodes import pool_of
 
     reason = scrub(reason.encode(errors="replace").decode()).strip()
-    _check(site, name, reason, uuid)
+    if not automatic:
+        _check(site, name, reason, uuid)
     done = Quarantine(name, reason, uuid, site.clock.now(), automatic)
 
     def change(raw: "Json") -> "Json":
@@ -83,13 +83,6 @@ def copy_to_store(site: Site, api: "Api") -> set[str]:
             for each in found:
                 events.add(connection, each.event())
     return {raw["metadata"]["name"] for raw in labelled if raw["spec"].get("unschedulable")}
-
-
-def quarantined(connection: Connection) -> set[str]:
-    """The nodes that have not returned to service since their last quarantine."""
-    both = (EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
-    last = {event.node: event.kind for event in events.search(connection, kinds=both)}
-    return {node for node, kind in last.items() if kind is EventKind.QUARANTINE}
 
 
 def _check(site: Site, name: str, reason: str, uuid: str | None) -> None:
