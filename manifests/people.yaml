@@ -32,7 +32,7 @@ rules:
     verbs: [create, get, list, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, delete]
+    verbs: [get, list, delete]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -56,7 +56,7 @@ spec:
         The scheduler may change only the nodes of its pools. After changing `pools`,
         apply `canary manifests` again.
     - expression: >-
-        variables.labelsAndAnnotations.all(pair, pair[0].all(key,
+        variables.labelsAndAnnotations.all(pair, pair[0] == pair[1] || pair[0].all(key,
         key.startsWith('nccl-canary/') || key in pair[1] && pair[1][key] == pair[0][key]))
       reason: Forbidden
       message: The scheduler may change only labels and annotations that begin with nccl-canary/.

@@ -64,7 +64,11 @@ class Install(Settings):
         default="monitoring", description="Where Prometheus and Alertmanager run."
     )
     service_monitor: bool = Field(
-        default=False, description="Add a ServiceMonitor for the scheduler."
+        default=False, description="Add the scheduler's ServiceMonitor and alert rules."
+    )
+    dcgm_namespace: DnsLabel | None = Field(
+        default=None,
+        description="Add dcgm-exporter's counters, ServiceMonitor, alerts and NetworkPolicy there.",
     )
     monitor_labels: dict[str, str] = Field(
         default={}, description="The labels by which your Prometheus selects monitors and rules."

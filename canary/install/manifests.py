@@ -58,7 +58,8 @@ def _require_installable(config: Config) -> None:
             "Build images/scheduler.Dockerfile, and set it to that image's digest.",
         )
     namespace = config.namespace
-    if namespace in ("default", config.install.metrics_namespace) or namespace.startswith("kube-"):
+    others = ("default", config.install.metrics_namespace, config.install.dcgm_namespace)
+    if namespace in others or namespace.startswith("kube-"):
         raise ConfigError(
             f"The install would shut all other workloads out of the namespace {namespace}",
             "Set `namespace` to one that the canary has to itself.",
@@ -107,9 +108,8 @@ def _set_network(objects: list[Object], config: Config) -> None:
     if options.dns_egress is not None:
         dns = find(objects, "NetworkPolicy", "nccl-canary-dns")
         dns["spec"]["egress"] = list(options.dns_egress)
-    spec = find(objects, "NetworkPolicy", SCHEDULER_DEPLOYMENT)["spec"]
-    (metrics,) = spec["ingress"][0]["from"]
-    metrics["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = options.metrics_namespace
+    policy = find(objects, "NetworkPolicy", SCHEDULER_DEPLOYMENT)
+    spec, metrics = policy["spec"], _admit_scrapes(policy, options.metrics_namespace)
     if options.scheduler_egress is not None:
         spec["egress"] = list(options.scheduler_egress)
         return
@@ -169,12 +169,28 @@ def _signature_policy(config: Config, signatures: Signatures, namespace: Object)
 
 def _monitoring(config: Config) -> list[Object]:
     options = config.install
-    objects = read_folder("options/service-monitor") if options.service_monitor else []
-    for item in objects:
-        _move(item, config.namespace)
-        if item["apiVersion"].startswith("monitoring.coreos.com/") and options.monitor_labels:
-            item["metadata"].setdefault("labels", {}).update(options.monitor_labels)
+    places = {
+        "options/service-monitor": options.service_monitor and config.namespace,
+        "monitoring/dcgm": options.dcgm_namespace,
+    }
+    objects = []
+    for folder, namespace in places.items():
+        for item in read_folder(folder) if namespace else ():
+            metadata = item["metadata"]
+            metadata["namespace"] = namespace
+            if item["apiVersion"].startswith("monitoring.coreos.com/") and options.monitor_labels:
+                metadata["labels"] = metadata.get("labels", {}) | options.monitor_labels
+            if item["kind"] == "NetworkPolicy":
+                _admit_scrapes(item, options.metrics_namespace)
+            objects.append(item)
     return objects
+
+
+def _admit_scrapes(policy: Object, namespace: str) -> Object:
+    """Returns the peer that stands for Prometheus."""
+    peer: Object = policy["spec"]["ingress"][0]["from"][0]
+    peer["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = namespace
+    return peer
 
 
 def _named(entries: list[Object], name: str) -> Object:

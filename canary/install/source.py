@@ -10,14 +10,23 @@ Object = dict[str, Any]
 
 
 def read_folder(folder: str = ".") -> list[Object]:
-    """The objects in a kustomization's `resources`, in their order."""
+    """The objects in a kustomization's `resources`, then the ConfigMaps that it makes of files."""
     path = shipped("manifests") / folder
     listing = yaml.safe_load((path / "kustomization.yaml").read_text(encoding="utf-8"))
-    return [
-        item
-        for name in listing["resources"]
-        for item in yaml.safe_load_all((path / name).read_text(encoding="utf-8"))
-    ]
+    objects: list[Object] = []
+    for name in listing["resources"]:
+        if (path / name).is_dir():
+            objects += read_folder(f"{folder}/{name}")
+        else:
+            objects += yaml.safe_load_all((path / name).read_text(encoding="utf-8"))
+    for generator in listing.get("configMapGenerator", ()):
+        if entries := [entry.split("=") for entry in generator.get("files", ())]:
+            data = {names[0]: (path / names[-1]).read_text(encoding="utf-8") for names in entries}
+            metadata = {"name": generator["name"]}
+            objects.append(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+            )
+    return objects
 
 
 def find(objects: list[Object], kind: str, name: str | None = None) -> Object:

@@ -166,3 +166,17 @@ def test_by_default_anyone_uncordons(cluster):
     cluster.add_nodes("n1", cordoned=True)
 
     assert refusal(cluster.api, "n1", uncordon()) == ""
+
+
+def test_kubectl_uncordons_a_node_once_it_has_passed_its_gate(cluster):
+    cluster.configure(install={"uncordonGate": True})
+    cluster.install()
+    cluster.add_nodes("n1", "n2")
+    cluster.patch_node("n1", spec={"taints": [OURS]})
+    cordon(cluster.plane, "n1")
+    assert "forbidden" in cluster.plane.kubectl("uncordon", "n1").stderr
+
+    assert cluster.canary("gate", "node", "n1").code == 0
+
+    cluster.plane.kubectl("uncordon", "n1")
+    assert not cluster.node("n1")["spec"].get("unschedulable")

@@ -135,7 +135,7 @@ def admin(installation):
 @pytest.fixture(scope="module")
 def waiting_pod(admin):
     """Ephemeral containers are added to a pod that exists."""
-    pod = pod_of(probe()[0]["spec"]["template"])
+    pod = pod_of(probe()[0]["spec"]["template"], name="waiting")
     pod["spec"]["schedulingGates"] = [{"name": "example.com/never"}]
     path = path_of("Pod", pod["metadata"]["name"], namespace=NAMESPACE)
 
