@@ -169,7 +169,7 @@ def _sparkline(row: Row, first: int, last: int) -> str:
     days = round((last - first) / 86_400) + 1
     width = min(_SPARK_WIDTH, days)
     slot = np.round((row.starts - first) / 86_400).astype(np.int64) * width // days
-    levels = group_quantiles(slot, row.changes, width)
+    levels = group_quantiles(slot, row.changes, width, exact=True)
     top = max(float(np.nanmax(levels)), _LEAST_SPARK_RANGE / 3)
     bottom = min(float(np.nanmin(levels)), top - _LEAST_SPARK_RANGE)
     heights = np.round((levels - bottom) / (top - bottom) * (len(_BARS) - 1))

@@ -86,6 +86,11 @@ class Drift:
 
     @property
     def closes_gate(self) -> bool:
+        """Runs of no known cell have no gate."""
+        return self.needs_acceptance and bool(self.cell)
+
+    @property
+    def needs_acceptance(self) -> bool:
         against_baseline = self.baseline is not None and self.change < 0
         return against_baseline and self.extent in WIDE and self.state is DriftState.OPEN
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from statistics import fmean
 from typing import Any, TypeAlias
 
-from canary.analysis.drift.timeline import Timeline
+from canary.analysis.drift.timeline import Point, Timeline
 from canary.clock import rfc3339
 from canary.config.base import format_size
 from canary.model.baselines import Baseline
@@ -21,12 +21,8 @@ _INK, _GREY = "#1c2430", "#66707e"
 _HEIGHT = 220
 _SQUEEZED = 30  # pixels for all between the floor and the figures
 _MOST_LINES = 4
-_TIME = {
-    "field": "at",
-    "type": "temporal",
-    "scale": {"type": "utc"},
-    "axis": {"title": None, "format": "%-d %b", "tickCount": 6, "grid": False},
-}
+_TIME = {"field": "at", "type": "temporal", "scale": {"type": "utc"}}
+_LEGEND = {"orient": "top", "symbolType": "stroke", "symbolSize": 260}
 _NIGHT = {"field": "at", "timeUnit": "utcyearmonthdate", "title": "night"}
 
 
@@ -44,10 +40,10 @@ def levels(timelines: Sequence[Timeline]) -> Spec:
     ]
     changes = [value["change"] for value in values]
     scale = {"domain": [min([-0.03, *changes]), max([0.01, *changes])]}
-    axis = {"title": None, "format": "+.0%", "tickCount": 3, "tickMinStep": 0.01}
-    named = {"field": "series", "sort": None, "title": None, "legend": {"orient": "top"}}
+    axis = {"title": None, "format": ".0%", "tickCount": 3, "tickMinStep": 0.01}
+    named = {"field": "series", "sort": None, "title": None, "legend": _LEGEND}
     encoding = {
-        "x": _TIME,
+        "x": _dated([point for line in timelines[:_MOST_LINES] for point in line.points]),
         "y": {"field": "change", "type": "quantitative", "scale": scale, "axis": axis},
         "color": named,
         "strokeDash": named,
@@ -87,14 +83,14 @@ def over_time(line: Timeline, flaps: Sequence[Event]) -> Spec:
             layers.append(_layer(value, _mark("rule", _GREY, strokeDash=dash), y=y("busbw")))
             layers.append(_layer(value, label, y=y("busbw"), text={"field": "label"}))
     if traces:
-        named = {"field": "name", "title": None, "legend": {"orient": "bottom"}}
+        named = {"field": "name", "title": None, "legend": _LEGEND}
         colour = named | {"scale": {"range": [_VERMILION, _PURPLE, _ORANGE]}}
         mark = {"type": "line", "strokeWidth": 1.2}
         layers.append(_layer(traces, mark, x=_TIME, y=y("busbw"), color=colour, strokeDash=named))
     dots = {"size": 14, "color": _BLUE}
     tooltip = [_NIGHT, *({"field": name} for name in ("median", "low", "high", "runs"))]
     median = _mark("line", _BLUE, strokeWidth=2, point=dots)
-    layers.append(_layer(points, median, x=_TIME, y=y("median"), tooltip=tooltip))
+    layers.append(_layer(points, median, x=_dated(line.points), y=y("median"), tooltip=tooltip))
     return {"height": _HEIGHT, "layer": [*layers, *_upgrades(line), *_flaps(line, flaps)]}
 
 
@@ -122,7 +118,7 @@ def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
         "labelExpr": f"datum.value / pow(1024, {power}) + ['', 'K', 'M', 'G', 'T'][{power}]",
     }
     x = {"field": "size", "type": "quantitative", "scale": {"type": "log", "base": 2}, "axis": axis}
-    named = {"field": "figure", "sort": None, "title": None, "legend": {"orient": "top"}}
+    named = {"field": "figure", "sort": None, "title": None, "legend": _LEGEND}
     figures = {
         "y": {"field": "GB/s", "type": "quantitative", "title": "GB/s"},
         "color": named,
@@ -137,6 +133,18 @@ def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
             _layer(values, {"type": "line", "point": True}, x=x, **figures),
         ],
     }
+
+
+def _dated(points: Sequence[Point]) -> Spec:
+    """Whole days only, since ticks within one would repeat its date."""
+    days = [point.at.replace(hour=0, minute=0, second=0) for point in points]
+    span = (max(days) - min(days)).days if days else 0
+    ticks = {"interval": "day", "step": 1} if span < 10 else 6
+    axis = {"title": None, "format": "%-d %b", "tickCount": ticks, "grid": False}
+    scale: Spec = {"type": "utc"}
+    if days and span < 10:
+        scale["domain"] = [rfc3339(min(days)), rfc3339(max(days) + timedelta(days=1))]
+    return _TIME | {"axis": axis, "scale": scale}
 
 
 def _time_scale(line: Timeline) -> tuple[Spec, list[float]]:

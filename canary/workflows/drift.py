@@ -92,7 +92,7 @@ def closing(drifts: Sequence[Drift]) -> list[OpenDrift]:
             next_step=wording.next_step(drift),
         )
         for drift in drifts
-        if drift.closes_gate and drift.baseline
+        if drift.needs_acceptance and drift.baseline
     ]
 
 

@@ -64,7 +64,8 @@ def acknowledge(site: Site, cell: str | None, by: str, reason: str) -> list[Ackn
         whose = "a cell's gate" if cell is None else f"the gate of {cell}"
         raise UsageError(f"No drift closes {whose}", "See `canary drift`.")
     if len(drifting) > 1:
-        raise UsageError(f"These cells have drift: {', '.join(drifting)}", "Name one with --cell.")
+        names = ", ".join(name or '""' for name in drifting)
+        raise UsageError(f"These cells have drift: {names}", "Name one with --cell.")
     drifts, through = checks[drifting[0]]
     now = site.clock.now()
     accepted = [

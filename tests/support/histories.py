@@ -103,7 +103,7 @@ class Sweeps:
             key=KEYS[probe],
             floor=0.8 * BUSBW[probe],
             at=int(self.start.timestamp()) + night * 86_400 + 600 * width,
-            busbw=np.round(BUSBW[probe] * share, 2),
+            busbw=np.round(BUSBW[probe] * share, 2).clip(min=0.01),
             rail=Labels.of(self.rail_names if probe is Probe.RAIL else [""], rail),
             run=run,
             node=Labels.of(self.names, node),

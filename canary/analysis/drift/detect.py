@@ -70,7 +70,7 @@ def _against_baseline(drift: Drift, least: float) -> Drift:
 def _acknowledged(
     drifts: Sequence[Drift], acknowledgements: Sequence[Acknowledgement], least: float
 ) -> Iterator[Drift]:
-    closing = [drift for drift in drifts if drift.closes_gate]
+    closing = [drift for drift in drifts if drift.needs_acceptance]
     for drift in drifts:
         alike = [other for other in closing if (other.key, other.rail) == (drift.key, drift.rail)]
         # The newest loss answers for the present level, and an earlier one only for its own.
@@ -84,7 +84,7 @@ def _acknowledged(
 
 
 def _accepts(ack: Acknowledgement, drift: Drift, level: float, least: float) -> bool:
-    if not drift.closes_gate or drift.baseline is None:
+    if not drift.needs_acceptance or drift.baseline is None:
         return False
     is_later_step = drift.kind is DriftKind.STEP and drift.dated and drift.since > ack.through
     same_subject = (ack.baseline_id, ack.rail) == (drift.baseline.id, drift.rail)

@@ -90,10 +90,11 @@ class Nights:
         spread = max(self.noise, self.baseline.spread if self.baseline else 0.0)
         return runs & (values > fast[group] - max(_SLOW_IN_DEVIATIONS * spread, MIN_TOLERANCE))
 
-    def levels(self, values: Floats, runs: Mask) -> Levels:
+    def levels(self, values: Floats, among: Mask, healthy: Mask) -> Levels:
+        runs = among & healthy
         night, chosen = self.night[runs], values[runs]
         level = group_quantiles(night, chosen, self.count)
-        support = self._support(runs)
+        support = self._support(runs) * self.swept(among)
         kept = np.flatnonzero(support)
         spread = max(self.noise, deviation(chosen - level[night]))
         factor = np.where(support[kept] > 2, MEDIAN_TO_MEAN_ERROR, 1.0)
@@ -104,21 +105,29 @@ class Nights:
             error = np.sqrt(error**2 + between)
         return Levels(kept, level[kept], np.maximum(error, _LEAST_NOISE), support[kept])
 
-    def _support(self, runs: Mask) -> Floats:
+    def swept(self, runs: Mask) -> Mask:
+        """False for a night of retests of one node, in a cell that has proper sweeps."""
         run_count = np.bincount(self.night[runs], minlength=self.count)
-        members = runs[self.history.run]
-        if not members.any():
-            return run_count.astype(np.float64)
-        cells = self.member_night[members] * self.node_count + self.history.node.codes[members]
-        visits = np.bincount(cells, minlength=self.count * self.node_count).reshape(self.count, -1)
-        width = np.maximum(visits.sum(axis=1) / np.maximum(run_count, 1), 1)
-        nameless = np.bincount(self.night[runs & (self.width == 0)], minlength=self.count)
+        of_one_node = self._visits(runs).max(axis=1, initial=0) > run_count / 2
+        is_exception = run_count[of_one_node].sum() < 0.75 * run_count.sum()
+        swept: Mask = ~(of_one_node & is_exception)
+        return swept
+
+    def _support(self, runs: Mask) -> Floats:
+        """Runs that share their nodes, as the rails of one pair do, count once."""
+        named = np.bincount(self.night[runs & (self.width > 0)], minlength=self.count)
+        nameless = np.bincount(self.night[runs], minlength=self.count) - named
+        visits = self._visits(runs)
+        width = np.maximum(visits.sum(axis=1) / np.maximum(named, 1), 1)
         support: Floats = np.count_nonzero(visits, axis=1) / width + nameless
-        # A night of retests of one node says nothing of a cell that has proper sweeps.
-        of_one_node = visits.max(axis=1) > run_count / 2
-        if run_count[of_one_node].sum() < run_count.sum() / 3:
-            support[of_one_node] = 0
         return support
+
+    def _visits(self, runs: Mask) -> Ints:
+        """How many of the runs each node was in, by night and node."""
+        members = runs[self.history.run]
+        cells = self.member_night[members] * self.node_count + self.history.node.codes[members]
+        visits = np.bincount(cells, minlength=self.count * self.node_count)
+        return visits.reshape(self.count, self.node_count)
 
 
 def _quietest_time_of_day(at: Ints) -> int:

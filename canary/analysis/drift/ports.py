@@ -2,7 +2,6 @@
 the clearest change is explained first, and its runs then count against no partner.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import NormalDist
@@ -11,6 +10,7 @@ import numpy as np
 
 from canary.analysis.drift import software
 from canary.analysis.drift.describe import describe
+from canary.analysis.drift.merging import DATING_SLACK, merge
 from canary.analysis.drift.nights import Levels, Nights
 from canary.analysis.drift.robust import group_quantiles, median
 from canary.analysis.drift.shape import Change, Demands, fit, terms
@@ -25,8 +25,6 @@ _FEWEST_NIGHTS = 5
 _CLIP_IN_DEVIATIONS = 3
 _WELL_COVERED = 16
 _RUNS_APART = 3
-_DATING_SLACK = 2  # nights
-_FEWEST_TOGETHER = 4
 _UPPER_QUARTILE_OF_DISTANCE = NormalDist(sigma=2**0.5).inv_cdf(0.875)
 
 
@@ -44,7 +42,7 @@ class Ports:
 
     def drifts(self) -> list[Drift]:
         found = [drift for port in self._suspects() for drift in self._examine(port)]
-        return _by_node(_by_night(found), self._nights.rail_count)
+        return merge(found, self._nights.rail_count)
 
     def _without_faulty_partners(self) -> Mask:
         nights = self._nights
@@ -135,7 +133,8 @@ class Ports:
         rail = history.rail.names[ports[0] % nights.rail_count]
         extent = Extent.PARTNERS if len(ports) > 1 else Extent.PORT if rail else Extent.NODE
         among = np.isin(np.arange(nights.node_count), nodes)
-        around = (change.first - _DATING_SLACK, change.last + _DATING_SLACK)
+        slack = DATING_SLACK[DriftKind.STEP]
+        around = (change.first - slack, change.last + slack)
         is_step = change.kind is DriftKind.STEP
         return replace(
             describe(nights, change, extent, before, now),
@@ -147,56 +146,7 @@ class Ports:
 
 
 def _less_common_noise(nights: Nights, residual: Floats) -> Floats:
-    levels = nights.levels(residual, nights.healthy(residual, nights.everything))
+    levels = nights.levels(residual, nights.everything, nights.healthy(residual, nights.everything))
     common = np.zeros(nights.count)
     common[levels.night] = np.where(levels.support >= _WELL_COVERED, levels.level, 0)
     return residual - common[nights.night]
-
-
-def _by_night(drifts: list[Drift]) -> list[Drift]:
-    """Several nodes that step the same way on the same night have one cause."""
-    steps = [drift for drift in drifts if drift.kind is DriftKind.STEP]
-    merged = [drift for drift in drifts if drift.kind is not DriftKind.STEP]
-    while steps:
-        dates = {(drift.since, drift.change > 0): drift for drift in steps}.values()
-        group = max(([d for d in steps if _coincide(d, date)] for date in dates), key=len)
-        if len({drift.nodes for drift in group}) < _FEWEST_TOGETHER:
-            merged += group
-        else:
-            merged.append(_merged(group, Extent.NODES))
-        taken = set(map(id, group))
-        steps = [drift for drift in steps if id(drift) not in taken]
-    return merged
-
-
-def _by_node(drifts: list[Drift], rail_count: int) -> list[Drift]:
-    """Most ports of a node changing together is a change of the node."""
-    groups = defaultdict(list)
-    for drift in drifts:
-        groups[drift.extent, drift.nodes, drift.change > 0, drift.state].append(drift)
-    merged = []
-    for (extent, *_), group in groups.items():
-        rails = {drift.rail for drift in group}
-        if extent is not Extent.NODES and len(rails) >= max(2, rail_count / 2):
-            merged.append(_merged(group, Extent.NODE if extent is Extent.PORT else extent))
-        else:
-            merged += group
-    return merged
-
-
-def _coincide(one: Drift, other: Drift) -> bool:
-    days_apart = abs((one.since - other.since).total_seconds()) / 86_400
-    return days_apart < _DATING_SLACK + 0.5 and one.change * other.change > 0
-
-
-def _merged(group: list[Drift], extent: Extent) -> Drift:
-    typical = sorted(group, key=lambda drift: drift.change)[len(group) // 2]
-    dates = sorted(drift.since for drift in group if drift.kind is typical.kind)
-    return replace(
-        typical,
-        extent=extent,
-        since=dates[len(dates) // 2],
-        nodes=tuple(sorted({node for drift in group for node in drift.nodes})),
-        rail=typical.rail if all(drift.rail == typical.rail for drift in group) else "",
-        leaf=typical.leaf if all(drift.leaf == typical.leaf for drift in group) else "",
-    )

@@ -9,20 +9,24 @@ MEDIAN_TO_MEAN_ERROR = 1.2533  # how much more a median varies than a mean
 _SPAN = 64.0  # wider than any range of log ratios
 
 
-def group_quantiles(group: Ints, values: Floats, groups: int, quantile: float = 0.5) -> Floats:
+def group_quantiles(
+    group: Ints, values: Floats, groups: int, quantile: float = 0.5, *, exact: bool = False
+) -> Floats:
     """NaN for an empty group.
 
-    Between two values, a small group gets the higher: what disturbs a run only ever slows it.
+    Unless `exact`, a small group gets the higher of two values: a disturbance only slows a run.
     """
     counts = np.bincount(group, minlength=groups)
     filled = np.flatnonzero(counts)
     # Sorting one key is several times faster than sorting by two.
     ordered = np.sort(group * _SPAN + values)
     size, first = counts[filled], (np.cumsum(counts) - counts)[filled]
-    high = np.ceil(quantile * (size - 1)).astype(np.int64)
-    low = np.where(size > 4, np.floor(quantile * (size - 1)).astype(np.int64), high)
+    rank = quantile * (size - 1)
+    high = np.ceil(rank).astype(np.int64)
+    share = (high - rank) * (exact | (size > 4))
+    between = (1 - share) * ordered[first + high] + share * ordered[first + rank.astype(np.int64)]
     quantiles = np.full(groups, np.nan)
-    quantiles[filled] = (ordered[first + low] + ordered[first + high]) / 2 - filled * _SPAN
+    quantiles[filled] = between - filled * _SPAN
     return quantiles
 
 

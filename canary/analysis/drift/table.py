@@ -108,7 +108,7 @@ def _row(subject: Subject, parts: Sequence[_Part]) -> Row:
     day -= day.min()
     counts = np.bincount(day)
     measured = np.flatnonzero(counts)
-    levels = group_quantiles(day, values, len(counts))
+    levels = group_quantiles(day, values, len(counts), exact=True)
     starts = np.full(len(counts), at.max())
     np.minimum.at(starts, day, at)
     recent = day >= measured[-_RECENT_NIGHTS:][0]
@@ -124,7 +124,7 @@ def _row(subject: Subject, parts: Sequence[_Part]) -> Row:
         baseline=first.baseline.busbw if one_series and first.baseline else None,
         against_baseline=all(nights.baseline for nights, _, _ in parts),
         change=float(np.expm1(median(values[recent]))),
-        spread=deviation(values - levels[day] if len(at) > 2 * len(measured) else values),
+        spread=deviation(values - levels[day] if len(at) > 5 * len(measured) else values),
         starts=starts[measured],
         counts=counts[measured],
         changes=np.expm1(levels[measured]),

@@ -49,15 +49,14 @@ class Timeline:
 def timeline(nights: Nights, drifts: Sequence[Drift]) -> Timeline:
     history = nights.history
     quantiles = [
-        nights.reference * np.exp(group_quantiles(nights.night, nights.values, nights.count, share))
+        nights.reference
+        * np.exp(group_quantiles(nights.night, nights.values, nights.count, share, exact=True))
         for share in (0.5, 0.1, 0.9)
     ]
     runs = np.bincount(nights.night)
-    # A night of retests of one node is that node's figure, not the cell's.
-    swept = nights.levels(nights.values, nights.everything).night.tolist()
     points = [
         Point(nights.start_of(night), median, low, high, int(runs[night]))
-        for night in swept
+        for night in np.flatnonzero(nights.swept(nights.everything)).tolist()
         for median, low, high in [(round(float(column[night]), 2) for column in quantiles)]
     ]
     widest = sorted(software.upgrades(nights), key=lambda upgrade: -len(upgrade.node))

@@ -13,7 +13,7 @@ from canary.analysis.drift.shape import Change, Demands, Shape, fit
 from canary.model.drift import Drift, DriftKind, Extent
 from canary.model.history import Floats, Mask
 
-_CHI_SQUARED = 22
+_CHI_SQUARED = 18
 _SUPPORT = 4
 _SURE_IN_ERRORS = 4
 _NIGHTS_AROUND = 7
@@ -26,7 +26,7 @@ class Wide:
 
 
 def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
-    history, demands = nights.history, Demands(_CHI_SQUARED, _SUPPORT, least)
+    history = nights.history
     values = nights.values - rollouts.effect
     healthy = nights.healthy(values, nights.everything)
     by_rollouts = np.nan_to_num(
@@ -49,7 +49,7 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
             for change in shape.changes
         ]
 
-    cell = _shape(nights, nights.levels(values, healthy), demands)
+    cell = _shape(nights, nights.levels(values, nights.everything, healthy), least)
     if not all(_is_on_most_rails(nights, values, healthy, change) for change in cell.changes):
         cell = Shape(np.zeros(nights.count))
     drifts = drifts_of(cell, by_rollouts, "")
@@ -57,55 +57,57 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
     residual = values - explained
     for code, rail in enumerate(history.rail.names if nights.rail_count > 1 else ()):
         on_rail = history.rail.codes == code
-        shape = _shape(nights, nights.levels(residual, healthy & on_rail), demands)
+        shape = _shape(nights, nights.levels(residual, on_rail, healthy), least)
         drifts += drifts_of(shape, by_rollouts + cell.fitted, rail)
         explained[on_rail] += shape.fitted[nights.night[on_rail]]
     return Wide(drifts, explained + rollouts.effect)
 
 
-def _shape(nights: Nights, levels: Levels, demands: Demands) -> Shape:
-    """Adds a distance from the baseline that no change in these nights accounts for.
-
-    Without it, a loss would be forgiven by growing older than the window.
-    """
+def _shape(nights: Nights, levels: Levels, least: float) -> Shape:
+    # With two groups a night, one port can move the level by as much as the ports differ.
+    is_tiny = nights.width.max() > 1 and levels.support.max(initial=0) <= 2
+    demands = Demands(_CHI_SQUARED, _SUPPORT, least * (1.5 if is_tiny else 1))
     shape = fit(levels, nights.days, demands)
+    offset = _offset(nights, levels, float(shape.fitted[-1]), demands)
+    if offset and not any(c.size * offset.size > 0 and not c.recovered for c in shape.changes):
+        return Shape(shape.fitted, (offset, *shape.changes))
+    return shape
+
+
+def _offset(nights: Nights, levels: Levels, now: float, demands: Demands) -> Change | None:
+    """The distance from the baseline, or a loss would be forgiven by outliving the window."""
     if nights.baseline is None or len(levels.night) < 2 or levels.support.sum() < _SUPPORT:
-        return shape
-    now = float(shape.fitted[-1])
+        return None
     # A few nodes may differ from the baseline's nodes by chance, however often they are measured.
     of_nodes = nights.baseline.spread / float(levels.support.max()) ** 0.5
     error = max(of_nodes, float((1 / levels.error**2).sum()) ** -0.5)
-    accounted_for = any(c.size * now > 0 and not c.recovered for c in shape.changes)
-    # With many nodes chance explains nothing, and with few no more than a run's tolerance does.
     by_chance = min(_SURE_IN_ERRORS * error, nights.baseline.tolerance)
-    if accounted_for or abs(now) < max(demands.change, by_chance):
-        return shape
-    first = int(levels.night[0])
-    offset = Change(DriftKind.STEP, first, int(levels.night[-1]), False, 0.0, now)
-    return Shape(shape.fitted, (offset, *shape.changes))
+    # Too few nights for an outlier to stand out can still have one.
+    recent = np.quantile(np.sign(now) * levels.level[-_NIGHTS_AROUND:], 0.5, method="lower")
+    if abs(now) < max(demands.change, by_chance) or recent < abs(now) / 3:
+        return None
+    return Change(DriftKind.STEP, int(levels.night[0]), int(levels.night[-1]), False, 0.0, now)
 
 
 def _is_on_most_rails(nights: Nights, values: Floats, healthy: Mask, change: Change) -> bool:
     """With few rails, a change of some of them moves the median of all."""
-    if nights.rail_count == 1:
-        return True
 
-    def by_rail(first: int, last: int) -> Floats:
+    def between(first: int, last: int) -> Floats:
         runs = healthy & (nights.night >= first) & (nights.night <= last)
         return group_quantiles(nights.history.rail.codes[runs], values[runs], nights.rail_count)
 
     if change.kind is DriftKind.TREND:
-        third = (change.last - change.first) // 3
-        moved = by_rail(change.last - third, change.last)
-        moved -= by_rail(change.first - _NIGHTS_AROUND, change.first + third)
+        quarter = (change.last - change.first) // 4
+        moved = between(change.last - quarter, change.last)
+        moved -= between(change.first - _NIGHTS_AROUND, change.first + quarter)
     elif change.dated:
-        moved = by_rail(change.last, change.last + _NIGHTS_AROUND * (not change.recovered) + 1)
-        moved -= by_rail(change.first - _NIGHTS_AROUND, change.first - 1)
+        moved = between(change.last, change.last + (1 if change.recovered else _NIGHTS_AROUND))
+        moved -= between(change.first - _NIGHTS_AROUND, change.first - 1)
     else:
-        moved = by_rail(change.last - _NIGHTS_AROUND, change.last)
+        moved = between(change.last - _NIGHTS_AROUND, change.last)
     moved = np.sign(change.size) * moved[~np.isnan(moved)]
     typical = median(moved[moved >= median(moved)])
-    return bool(np.count_nonzero(moved < typical / 3) < len(moved) / 3)
+    return len(moved) < 2 or bool(np.count_nonzero(moved < typical / 3) < len(moved) / 3)
 
 
 def _software(nights: Nights, rollouts: Rollouts, change: Change) -> dict[str, tuple[str, str]]:

@@ -47,7 +47,8 @@ def next_step(drift: Drift) -> str:
     repair = "Roll the change back" if drift.software else "Find what changed"
     if drift.baseline is None:
         return f"{repair}. Approve a baseline, so that the gate can act on drift."
-    accept = f"canary drift ack --cell {quote(drift.cell)} --by NAME --reason TEXT"
+    cell = f" --cell {quote(drift.cell)}" if drift.cell else ""
+    accept = f"canary drift ack{cell} --by NAME --reason TEXT"
     return f"{repair}, or accept it with `{accept}`."
 
 

@@ -1,0 +1,81 @@
+# Two replicas report the same store, so every rule takes the maximum over them.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: nccl-canary
+  namespace: gpu-observability
+spec:
+  groups:
+    - name: nccl-canary
+      rules:
+        # A finding has been retested before it opens. The breaker has a rule of its own.
+        - alert: NcclCanaryFinding
+          expr: |
+            max by (finding, cell, kind, cause, node, rail) (
+              nccl_canary_finding_open{origin!="breaker"}
+            )
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: >-
+              Finding {{ $labels.finding }} in {{ $labels.cell }}: {{ $labels.kind }}
+              {{- with $labels.node }} {{ . }}{{ end }}
+              {{- with $labels.rail }} on rail {{ . }}{{ end }}, {{ $labels.cause }}.
+            action: Run `canary status --cell {{ $labels.cell }}`, and take the next step that it names.
+
+        - alert: NcclCanaryBreakerOpen
+          expr: max by (cell) (nccl_canary_breaker_open) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: So much of {{ $labels.cell }} fails that no more nodes are taken out of service.
+            action: >-
+              Look for one shared cause, such as a switch, a driver or the image, with
+              `canary status --cell {{ $labels.cell }}`. Failing nodes may still get tenants.
+
+        # The hours let a new node have its first test, and a nightly sweep finish.
+        - alert: NcclCanaryEvidenceStale
+          expr: |
+            count by (cell) (
+              max by (cell, node) (nccl_canary_evidence_age_seconds)
+              > on () group_left () max(nccl_canary_evidence_fresh_seconds)
+            )
+          for: 6h
+          labels: {severity: warning}
+          annotations:
+            summary: "Nodes of {{ $labels.cell }} without fresh results: {{ $value }}."
+            action: >-
+              Run `canary gate cell {{ $labels.cell }}` to see why. Test idle nodes with its `--run`,
+              and free the busy ones in turn.
+
+        - alert: NcclCanaryBlindToFlaps
+          expr: max by (cell) (nccl_canary_flap_blind_nodes) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "Nodes of {{ $labels.cell }} whose link flaps would go unseen: {{ $value }}."
+            action: >-
+              Run `canary doctor`. Check `prometheus.url`, and that node-exporter's infiniband
+              collector runs on those nodes.
+
+        - alert: NcclCanaryDrift
+          expr: max by (cell) (nccl_canary_drift_open) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.cell }} has drifted under its baseline, and its gate is closed."
+            action: >-
+              Run `canary drift --cell {{ $labels.cell }}`. Undo the change that it names, or accept
+              it with `canary drift ack`.
+
+        - alert: NcclCanarySchedulerSilent
+          expr: |
+            time() - max(nccl_canary_heartbeat_timestamp_seconds) > 300
+            or absent(nccl_canary_heartbeat_timestamp_seconds)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The scheduler is not working, so no node is tested and the other alerts cannot fire.
+            action: >-
+              Read the log of the Deployment nccl-canary-scheduler, and its /readyz. If it is well,
+              check that Prometheus scrapes it.
