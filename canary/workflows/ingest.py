@@ -65,24 +65,34 @@ def ingest(site: Site, entries: Iterable[tuple[Found, Labels]]) -> IngestResult:
     result = IngestResult()
     with site.store.read() as connection:
         in_force = baselines.in_force(connection)
-    batch: list[_Pending] = []
-    held_bytes = 0
+    for logs in _read_in_batches(entries, result.unread):
+        batch = [run for log, labels in logs for run in _judge_log(site, log, labels, in_force)]
+        result.runs += _store(site, batch, in_force)
+    review_cells_of(site, [each.run for each in result.runs])
+    return result
+
+
+def _read_in_batches(
+    entries: Iterable[tuple[Found, Labels]], unread: Unread
+) -> Iterator[list[tuple[StorableLog, Labels]]]:
+    batch, held_runs, held_bytes = [], 0, 0
     for found, labels in entries:
         try:
             log = read_storable(found.path)
         except InputError as error:
-            result.unread.add(found, error)
+            unread.add(found, error)
             continue
         if not log.runs:
-            result.unread.add(found)
-        batch += _judge_log(site, log, labels, in_force)
+            unread.add(found)
+            continue
+        batch.append((log, labels))
+        held_runs += len(log.runs)
         held_bytes += len(log.packed.body)
-        if len(batch) >= _BATCH_RUNS or held_bytes >= _BATCH_BYTES:
-            result.runs += _store(site, batch, in_force)
-            batch, held_bytes = [], 0
-    result.runs += _store(site, batch, in_force)
-    review_cells_of(site, [each.run for each in result.runs])
-    return result
+        if held_runs >= _BATCH_RUNS or held_bytes >= _BATCH_BYTES:
+            yield batch
+            batch, held_runs, held_bytes = [], 0, 0
+    if batch:
+        yield batch
 
 
 def _judge_log(
@@ -110,8 +120,6 @@ def _identity(parsed: ParsedRun, labels: Labels, run: Run, log_digest: bytes) ->
 def _store(
     site: Site, batch: Sequence[_Pending], in_force: Mapping[SeriesKey, Baseline]
 ) -> list[Ingested]:
-    if not batch:
-        return []
     first = {each.judged.fingerprint: each.judged for each in reversed(batch)}
     with site.store.write() as connection:
         known = recording.known(connection, first)
