@@ -12,10 +12,13 @@ PRODUCT_LABEL = "nvidia.com/gpu.product"
 TYPE = "node.kubernetes.io/instance-type"
 
 
-@pytest.fixture
-def init(cluster, cli, monkeypatch):
+@pytest.fixture(autouse=True)
+def _kubeconfig(cluster, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
 
+
+@pytest.fixture
+def init(cli):
     def run():
         answer = cli("init", "--json")
         assert answer.code == 0, answer.err
@@ -25,18 +28,18 @@ def init(cluster, cli, monkeypatch):
     return run
 
 
-def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster):
+def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster, cli):
     cluster.add_nodes("n1", "n2")
-    draft = cluster.canary("init")
-    cluster.config_path.write_text(draft.stdout)
+    draft = cli("init")
+    cluster.config_path.write_text(draft.out)
 
-    assert "pools[0].rails: each rail's HCA" in draft.stderr
+    assert "pools[0].rails: each rail's HCA" in draft.err
     for command in ("manifests", "doctor"):
-        refused = cluster.canary(command)
-        assert (refused.code, refused.stdout) == (2, "")
-        assert "FILL-IN at image, schedulerImage, pools[0].rails.a.hca" in refused.stderr
+        refused = cli(command, "--config", cluster.config_path)
+        assert (refused.code, refused.out) == (2, "")
+        assert "FILL-IN at image, schedulerImage, pools[0].rails.a.hca" in refused.err
 
-    text = re.sub(r"FILL-IN/nccl-tests\S+", SITE["image"], draft.stdout)
+    text = re.sub(r"FILL-IN/nccl-tests\S+", SITE["image"], draft.out)
     text = re.sub(r"FILL-IN/nccl-canary\S+", SITE["schedulerImage"], text)
     cluster.config_path.write_text(text.replace("FILL-IN-", "mlx5_"))
     assert cluster.canary("run", "--rail", "a").code == 0
@@ -86,8 +89,8 @@ def test_unlike_nodes_become_pools_of_their_own(cluster, init):
     assert config.labels.cell is config.labels.leaf is None
 
 
-def test_a_cluster_without_gpus_gives_no_draft(cluster):
-    result = cluster.canary("init")
+def test_a_cluster_without_gpus_gives_no_draft(cli):
+    answer = cli("init")
 
-    assert (result.code, result.stdout) == (3, "")
-    assert "device plugin" in result.stderr
+    assert (answer.code, answer.out) == (3, "")
+    assert "device plugin" in answer.err

@@ -6,16 +6,17 @@ from canary.cluster.errors import ForbiddenError
 from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.scheduler.acting import PASSED_CORDON
-from tests.support.install import SCHEDULER_ACCOUNT
-from tests.support.objects import NAMESPACE, PRODUCT, SITE, gpu_node
+from tests.support.objects import PRODUCT, SITE, gpu_node
 from tests.support.servers import wait_for
 
 STARTUP = {"key": "example.com/untested", "effect": "NoExecute"}
 FOREIGN = {"key": "example.com/repair", "value": "a", "effect": "NoSchedule"}
 OURS = {"key": "nccl-canary/fault", "value": "port", "effect": "NoSchedule"}
 CORDON = "node.kubernetes.io/unschedulable"
-UPGRADER = f"system:serviceaccount:{NAMESPACE}:{SCHEDULER_ACCOUNT}"
-SETTINGS = {"join": {"startupTaint": STARTUP["key"]}, "install": {"uncordonGate": True}}
+SETTINGS = {
+    "join": {"startupTaint": STARTUP["key"]},
+    "install": {"uncordonGate": True, "uncordonExempt": ["upgrader"]},
+}
 
 
 def metadata(**fields):
@@ -62,6 +63,7 @@ def guarded(installation):
     api = installation.plane.api
     for name, product in {
         "gpu": PRODUCT,
+        "upgraded": PRODUCT,
         "sliced": f"{PRODUCT}-SHARED",
         "other": f"{PRODUCT}-NVL",
         "cpu": None,
@@ -152,14 +154,15 @@ class TestWithTheGate:
 
         assert refusal(guarded.plane.api, "cpu", uncordon()) == ""
 
+    def test_an_exempt_user_uncordons_freely(self, guarded):
+        cordon(guarded.plane, "upgraded")
 
-def test_an_exempt_user_uncordons_freely(cluster):
-    cluster.configure(install={"uncordonGate": True, "uncordonExempt": [UPGRADER]})
-    cluster.install()
-    cluster.add_nodes("n1", cordoned=True)
+        def uncordon_as(user):
+            identity = ("--as", user, "--as-group", "system:masters")
+            return guarded.plane.kubectl("uncordon", "upgraded", *identity)
 
-    assert refusal(cluster.scheduler_api, "n1", uncordon()) == ""
-    assert refusal(cluster.api, "n1", uncordon())
+        assert "during this cordon" in uncordon_as("someone").stderr
+        assert "uncordoned" in uncordon_as("upgrader").stdout
 
 
 def test_by_default_anyone_uncordons(cluster):

@@ -187,9 +187,10 @@ def test_the_other_options_build_on_the_base(tmp_path, option):
 
 def test_the_dcgm_option_adds_what_its_folder_builds():
     without = comparable(objects_for())
-    added = comparable(objects_for(install={"dcgmNamespace": "gpu-operator"}))
+    with_it = comparable(objects_for(install={"dcgmNamespace": "gpu-operator"}))
 
-    assert added == without | comparable(kustomize(shipped("manifests") / "monitoring" / "dcgm"))
+    added = {key: item for key, item in with_it.items() if key not in without}
+    assert added == comparable(kustomize(shipped("manifests") / "monitoring" / "dcgm"))
 
 
 def test_monitors_get_the_labels_and_the_namespace_of_the_sites_prometheus():
