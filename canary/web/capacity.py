@@ -133,7 +133,7 @@ def _point(sku: str, intensity: float, tflops: float) -> dict[str, Any]:
 
 
 def _chart(lines: list[dict[str, Any]], points: list[dict[str, Any]]) -> dict[str, Any]:
-    scale = {"type": "quantitative", "scale": {"type": "log", "nice": False}}
+    scale = {"type": "quantitative", "scale": {"type": "log", "nice": False, "padding": 16}}
     tooltip = [{"field": name} for name in ("pool", "tflops", "intensity")]
     label = {"type": "text", "align": "left", "dx": 10, "dy": 10}
     return {
