@@ -24,6 +24,7 @@ Json = dict[str, Any]
 _PAGE = 500
 _CONNECT_S = 5.0
 _ANSWER_S = 30.0
+_LOG_SILENCE_S = 10.0  # a log comes from a kubelet, whose node may be dead
 _THROTTLED_S = 10.0  # the longest that one request waits in all for Retry-After
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
@@ -83,13 +84,15 @@ class Api:
     def delete(self, path: str, **query: object) -> bool:
         """An object with its dependants, or a collection by selector. False if it was not there."""
         try:
-            self._read("DELETE", path, {"propagationPolicy": "Background", **query})
+            self._json("DELETE", path, {"propagationPolicy": "Background", **query})
         except NotFoundError:
             return False
         return True
 
     def log(self, namespace: str, pod: str, **query: object) -> bytes:
-        return self._read("GET", path_of("Pod", pod, namespace=namespace) + "/log", query)
+        path = path_of("Pod", pod, namespace=namespace) + "/log"
+        with self._transport_errors():
+            return self._send("GET", path, query, read_s=_LOG_SILENCE_S).data
 
     def watch(
         self,
@@ -129,12 +132,8 @@ class Api:
 
     def _json(self, method: str, path: str, query: Mapping[str, object], *body: Any) -> Json:
         with self._transport_errors():
-            answer: Json = json.loads(self._read(method, path, query, *body))
+            answer: Json = json.loads(self._send(method, path, query, *body).data)
         return answer
-
-    def _read(self, method: str, path: str, query: Mapping[str, object], *body: Any) -> bytes:
-        with self._transport_errors():
-            return self._send(method, path, query, *body).data
 
     def _send(
         self,

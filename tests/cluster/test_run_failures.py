@@ -167,6 +167,7 @@ def test_an_api_server_that_goes_away(pairs, cluster):
 
     # Nothing could be deleted then, so the next command does it.
     cluster.plane.apiserver.start()
+    cluster.plane.restart_controllers()
     cluster.configure()
     cluster.kubelet.faults.clear()
     pairs.start()

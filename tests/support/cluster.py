@@ -78,6 +78,7 @@ class Cluster:
         self.db = f"sqlite:///{self.folder / 'canary.db'}"
         self.config_path = self.folder / "canary.yaml"
         self._installation = installation
+        self._apiserver = self.plane.apiserver.process
         self._commands = []
         self._made = []
         self.configure()
@@ -177,9 +178,12 @@ class Cluster:
         for command in self._commands:
             command.process.kill()
             command.process.wait()
-        for server in (self.plane.apiserver, self.plane.controllers, self.plane.scheduler):
-            if server.process is None:
-                server.start()
+        plane = self.plane
+        if plane.apiserver.process is None:
+            plane.apiserver.start()
+        stopped = None in (plane.controllers.process, plane.scheduler.process)
+        if stopped or plane.apiserver.process is not self._apiserver:
+            plane.restart_controllers()
         self.kubelet.faults.clear()
         for path in [*self._made, path_of("ConfigMap", STORE_CONFIG_MAP, namespace=NAMESPACE)]:
             self.api.delete(path)

@@ -101,6 +101,12 @@ class ControlPlane:
         self._apis.append(Api(configuration))
         return self._apis[-1]
 
+    def restart_controllers(self):
+        """After an outage of the API server, this is quicker than their back-off of up to 30 s."""
+        for server in (self.controllers, self.scheduler):
+            server.stop()
+            server.start()
+
     def close(self):
         for client in (self.http, *self._apis):
             client.close()
