@@ -7,7 +7,8 @@ from pathlib import Path
 from tests.support.servers import wait_for
 
 _MOUNTS = Path("/sys/fs/cgroup")
-_CAPS = {"memory.limit_in_bytes": 8 << 30, "pids.max": 8192}
+# On a busy machine, the default share would give the whole cluster the CPU time of one process.
+_CAPS = {"memory.limit_in_bytes": 8 << 30, "pids.max": 8192, "cpu.shares": 6 * 1024}
 
 
 def own_cgroups():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,9 @@ def _check_machine():
 def real_cluster():
     _check_machine()
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        # The processes die with this one in any case, but folders and cgroups need removing.
+        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, usual)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="canary-nodes-")))
         folder.chmod(0o711)  # PostgreSQL's folder lies inside, and belongs to another user
         image = pool.submit(probe_image, folder)

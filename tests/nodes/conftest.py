@@ -3,7 +3,7 @@
 import pytest
 
 from tests.nodes.cluster import real_cluster
-from tests.nodes.operating import NAMESPACE, Operator
+from tests.nodes.operating import Operator
 
 
 @pytest.fixture(scope="session")
@@ -15,5 +15,6 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def operator(cluster, tmp_path):
-    yield Operator(cluster, tmp_path)
-    cluster.kubectl("-n", NAMESPACE, "delete", "jobs", "--all", "--cascade=foreground")
+    operator = Operator(cluster, tmp_path)
+    yield operator
+    operator.clear()

@@ -11,6 +11,7 @@ import platform
 import shutil
 import sys
 import tarfile
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,10 +58,8 @@ def scheduler_image(folder):
     with tarfile.open(folder / "canary.tar", "w") as layer:
         for part in ("bin", "lib"):
             layer.add(prefix / part, f"opt/python/{part}", filter=_readable)
-        for distribution in _dependencies("nccl-canary"):
-            for file in distribution.files:
-                if not {"..", "tests"} & set(file.parts) and file.locate().exists():
-                    layer.add(file.locate(), f"{packages}/{file}", filter=_readable)
+        for name, path in _library_files().items():
+            layer.add(path, f"{packages}/{name}", filter=_readable)
         layer.add(Path(canary.__file__).parent, f"{packages}/canary", filter=_readable)
         for name in ("baselines", "manifests", "migrations"):
             layer.add(shipped(name), f"{packages}/canary/shipped/{name}", filter=_readable)
@@ -72,6 +71,17 @@ def scheduler_image(folder):
     }
     layers = [_debian_layer(), folder / "canary.tar"]
     return _archive(folder / "scheduler.tar", "localhost/nccl-canary:test", layers, config)
+
+
+def _library_files():
+    """With whatever bytecode there is, since a pod cannot write its own."""
+    files = {}
+    for distribution in _dependencies("nccl-canary"):
+        for file in distribution.files:
+            if not {"..", "tests"} & set(file.parts):
+                names = [str(file), *([cache_from_source(file)] if file.suffix == ".py" else [])]
+                files |= {name: distribution.locate_file(name) for name in names}
+    return {name: path for name, path in files.items() if path.exists()}
 
 
 def _dependencies(name):

@@ -143,7 +143,7 @@ def _kubelet_config(folder, address, plane):
 
 def _node(plane, number, name):
     folder, address = plane.folder / name, f"10.77.0.1{number}"
-    for part in ("lib", "log", "cni", "cgroups"):
+    for part in ("log", "cni", "cgroups"):
         (folder / part).mkdir(parents=True)
     (folder / "containerd.toml").write_text(_containerd_config(folder))
     (folder / "cni/pods.conflist").write_text(json.dumps(_network_config(number)))

@@ -10,7 +10,8 @@ folder=$1 name=$2 address=$3
 
 hostname "$name"
 mount -t tmpfs tmpfs /run
-mount --bind "$folder/lib" /var/lib
+mount -t tmpfs -o mode=755 tmpfs /var/lib # in memory, images unpack and vanish much sooner
+mkdir /var/lib/volume
 mount --bind "$folder/log" /var/log
 
 # Never omit `bind` from a remount: without it, the remount is for the whole machine.

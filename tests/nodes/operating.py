@@ -112,6 +112,10 @@ class Operator:
 
         return wait_for(find, "a worker to measure", interval=0.3)
 
+    def clear(self):
+        """Removes what a command that was killed has left running."""
+        self.cluster.kubectl("-n", NAMESPACE, "delete", "jobs", "--all", "--cascade=foreground")
+
     def leftovers(self):
         kinds = "jobs,pods,secrets,services"
         found = self.cluster.get("-n", NAMESPACE, kinds, "--selector=role=nccl-canary")

@@ -1,6 +1,7 @@
 """`canary run` with its real pods, sshd and Open MPI. Only all_reduce_perf is a stand-in."""
 
 import json
+import resource
 
 from tests.nodes.operating import HCAS, PROBE_PODS, tenant
 from tests.support.servers import wait_for
@@ -88,3 +89,15 @@ def test_a_tenant_preempts_a_probe_and_both_its_nodes_are_given_up(operator, clu
     assert answer.code == 3, answer
     assert results(answer) == [("a", "preempted")]
     assert not cluster.get(*PROBE_PODS)["items"]
+
+
+def test_doctor_reports_what_a_pod_really_finds(operator):
+    operator.configure(pool={"mpirun": "/no/mpirun", "rails": {"a": {"hca": "none_0", "gpu": 0}}})
+    answer = operator.canary("doctor", "--json")
+    assert answer.code == 1, answer
+    details = {check["name"]: check["detail"] for check in answer.json["checks"]}
+    assert details["programs"] == "The image has no /no/mpirun."
+    assert "lacks none_0:1" in details["hcas"]
+    # Pods inherit the limit from containerd, which has it from this process.
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    assert ("unlimited" if limit < 0 else f"{limit >> 10} KiB") in details["memlock"]
