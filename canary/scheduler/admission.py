@@ -48,8 +48,15 @@ class Admission:
     def __init__(self, site: Site, api: Api) -> None:
         self._site, self._api = site, api
         self._looked: tuple[object, object, datetime] | None = None
+        self._refusal: ClusterError | None = None
 
     def advance(self, view: FleetView) -> None:
+        """A taint that could not be lifted stays an error between the tries."""
+        self._look(view)
+        if self._refusal:
+            raise self._refusal.with_traceback(None)
+
+    def _look(self, view: FleetView) -> None:
         now = self._site.clock.now()
         with self._site.store.read() as connection:
             revision = queue.revision(connection, Source.KUBERNETES)
@@ -150,7 +157,7 @@ class Admission:
 
     def _lift(self, passed: list[KnownNode]) -> None:
         """The node stays owed until our view shows it without the taint."""
-        taint = self._site.config.join.startup_taint
+        taint, self._refusal = self._site.config.join.startup_taint, None
         if not passed or taint is None:
             return
         accused = {
@@ -159,7 +166,6 @@ class Admission:
             if finding.kind in BLAMING and finding.origin is not Origin.JOIN
             for name in finding.nodes
         }
-        refusal = None
         for known in (known for known in passed if known.name not in accused):
 
             def change(raw: Json, known: KnownNode = known) -> Json | None:
@@ -172,9 +178,7 @@ class Admission:
                 if edit_node(self._api, known.name, change):
                     logs.info("startup_taint_lifted", node=known.name)
             except ClusterError as error:
-                refusal = error
-        if refusal:
-            raise refusal
+                self._refusal = error
 
     def _not_testable(self, node: Node, lack: str, remedy: str) -> Finding:
         return self._finding(node, "not_testable", f"still cannot be tested. {lack}", remedy)

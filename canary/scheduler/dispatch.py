@@ -1,6 +1,8 @@
 """Serves the queue, one step at a time. Commands, the scheduler and the demo all use this."""
 
+import math
 import secrets
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -48,6 +50,15 @@ class _Planned(NamedTuple):
         return self.at <= now < self.again_at
 
 
+def _inputs(
+    asked: Sequence[Request], nodes: Sequence[Node], locks: Mapping[str, int], paused: bool
+) -> object:
+    held = {node.name: locks[node.name] for node in nodes if node.name in locks}
+    # Tenants come and go on a node that stays busy, which changes no plan.
+    usable = [(node.name, node.obstacle) if node.obstacle else node for node in nodes]
+    return [request.id for request in asked], usable, held, paused
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -56,16 +67,18 @@ class Dispatcher:
         launcher: Launcher,
         batch: str | None = None,
         look_every: timedelta = timedelta(0),
+        planning_s: float = math.inf,
     ) -> None:
         """With `batch`, it launches only for that batch; it still finishes anyone's Jobs.
 
         `look_every` spares a fleet that is costly to list while nothing of ours has changed.
+        After `planning_s`, a tick leaves further cells to the next, which may have a join to serve.
         """
         self.waiting: dict[int, str] = {}  # why each open request waits
         self._site, self._fleet, self._batch = site, fleet, batch
         self._source = launcher.source
         self._flow = JobFlow(site, launcher)
-        self._look_every = look_every
+        self._look_every, self._planning_s = look_every, planning_s
         self._looked: tuple[object, datetime] = (None, site.clock.now())
         self._swept_at: datetime | None = None
         self._revision: object = None
@@ -142,39 +155,51 @@ class Dispatcher:
                 with self._site.store.write() as connection:
                     self._settle(connection, request, Verdict.UNKNOWN, ("node_deleted",), tick)
 
+        self._planned = {cell: last for cell, last in self._planned.items() if cell in asked}
         due, now = {}, self._site.clock.now()
         for cell, requests in asked.items():
-            held = {node.name: locks[node.name] for node in members[cell] if node.name in locks}
-            # Tenants come and go on a node that stays busy, which changes no plan.
-            usable = [(n.name, n.obstacle) if n.obstacle else n for n in members[cell]]
-            inputs = ([request.id for request in requests], usable, held, paused)
-            last = self._planned.get(cell)
+            last, inputs = self._planned.get(cell), _inputs(requests, members[cell], locks, paused)
             if last is None or last.inputs != inputs or not last.holds(now):
-                due[cell] = inputs
-        for cell in self._in_order({cell: asked[cell] for cell in due}):
-            step = Tick()
-            with step.isolated(), self._site.store.write() as connection:
-                self._plan_cell(connection, cell, members[cell], asked[cell], step)
-            if step.errors:
-                self._planned[cell] = _Planned(due[cell], now, now + _RETRY_WAITING, step.errors)
-                continue
-            tick.settled += step.settled
-            tick.active += step.active
-            # A Job that is refused at once would leave the cell looking as if it had not changed.
-            again_at = now if step.active else self._next_look(members[cell], asked[cell], now)
-            self._planned[cell] = _Planned(due[cell], now, again_at)
-        self._planned = {cell: last for cell, last in self._planned.items() if cell in asked}
+                due[cell] = requests
+        until = time.monotonic() + self._planning_s
+        for cell in self._in_order(due):
+            if time.monotonic() > until:
+                return
+            self._serve_cell(cell, members[cell], asked[cell], locks, paused, tick)
         if sum(map(len, asked.values())) == len(self._requests):
             self._served = fleet
 
-    def _next_look(
-        self, nodes: Sequence[Node], asked: Sequence[Request], now: datetime
-    ) -> datetime:
+    def _serve_cell(
+        self,
+        cell: str,
+        nodes: Sequence[Node],
+        asked: Sequence[Request],
+        locks: Mapping[str, int],
+        paused: bool,
+        tick: Tick,
+    ) -> None:
+        step, now = Tick(), self._site.clock.now()
+        with step.isolated(), self._site.store.write() as connection:
+            self._plan_cell(connection, cell, nodes, asked, step)
+            locks = jobs.locks(connection)
+        if step.errors:
+            inputs = _inputs(asked, nodes, locks, paused)
+            self._planned[cell] = _Planned(inputs, now, now + _RETRY_WAITING, step.errors)
+            return
+        tick.settled += step.settled
+        tick.active += step.active
+        ended = {request.id for request in step.settled}
+        left = [request for request in asked if request.id not in ended]
         idle = {node.name for node in nodes if not node.obstacle}
-        times = [request.deadline for request in asked]
-        if waits := {self.waiting.get(request.id) for request in asked if request.node in idle}:
-            times.append(now + (_RETRY_WAITING if RETRYING in waits else _PLAN_ANYWAY))
-        return min(times)
+        times = [request.deadline for request in left]
+        if waits := {self.waiting.get(request.id) for request in left if request.node in idle}:
+            pause = _RETRY_WAITING if RETRYING in waits else _PLAN_ANYWAY
+            times.append(now if ended and not step.active else now + pause)
+        # The cell as this plan leaves it, so that the plan's own doing does not call for another.
+        inputs = _inputs(left, nodes, locks, paused)
+        self._planned[cell] = _Planned(inputs, now, min(times, default=now))
+        if step.active:
+            self._flow.start_planned(tick)
 
     def _in_order(self, asked: Mapping[str, Sequence[Request]]) -> list[str]:
         """Cells share only the night's GPU time, so that the stalest has first call on it."""

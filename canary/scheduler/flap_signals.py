@@ -79,7 +79,7 @@ class FlapSignals:
         finder, now = PortFinder(self._site.config, nodes), self._site.clock.now()
         rises, keys = [], []
         for fingerprint, starts_at, labels in alerts:
-            if port := finder.port(labels, efa=True):
+            if starts_at > now - _FURTHEST_BACK and (port := finder.port(labels, efa=True)):
                 at = min(starts_at, now)
                 flaps = 0.0 if self._site.config.pool(port[0].pool).is_efa else 1.0
                 rises.append(

@@ -31,6 +31,10 @@ class JoinWatcher:
         self._view: FleetView | None = None
         self._seen: Mapping[str, Node] = {}
 
+    @property
+    def has_looked(self) -> bool:
+        return self._view is not None
+
     def notice(self, view: FleetView) -> None:
         if view is self._view:
             return

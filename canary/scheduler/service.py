@@ -6,7 +6,7 @@ There is no leader. Every step counts once in the store, so replicas need not kn
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from apscheduler.schedulers.background import BackgroundScheduler
@@ -20,6 +20,7 @@ from canary.errors import ClusterError, StoreError
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.model.findings import Finding
 from canary.model.jobs import Request
+from canary.model.nodes import Node
 from canary.model.runs import Source, Verdict
 from canary.scheduler import logs, silicon
 from canary.scheduler.acting import act
@@ -37,6 +38,7 @@ from canary.workflows.site import Site
 
 _IDLE_S = 1.0  # how soon a request from another process is seen
 _BUSY_S = 0.25
+_PLANNING_S = 0.5
 _BREATH_S = 0.05  # lets a burst of changes make one round
 _WEDGED_S = 600.0
 _REPORT_EVERY = timedelta(seconds=15)
@@ -58,7 +60,7 @@ class Service:
         self._dispossessed: StoreError | None = None
         self.fleet = WatchedFleet(api, site.config, self._wake.set)
         launcher = KubernetesLauncher(api, site.config, site.clock, site.store.id)
-        self._dispatcher = Dispatcher(site, self.fleet, launcher)
+        self._dispatcher = Dispatcher(site, self.fleet, launcher, planning_s=_PLANNING_S)
         self._joins, self._admission = JoinWatcher(site, api), Admission(site, api)
         self._signals = FlapSignals(site)
         self._nights = Nights(site, self.fleet, Source.KUBERNETES)
@@ -81,9 +83,7 @@ class Service:
         return next(filter(None, self.parts.problems().values()), "The first round has not ended.")
 
     def hear(self, alerts: Iterable[Alert]) -> int:
-        if not self.parts.works("joins"):
-            raise ClusterError("The nodes are not known just now", "Send it again.")
-        return self._signals.hear(alerts, self.fleet.nodes())
+        return self._signals.hear(alerts, self._recorded_nodes())
 
     def stop(self) -> None:
         """Running probes are left as they are, for whoever comes next."""
@@ -203,11 +203,7 @@ class Service:
         before = self.sight
         try:
             view = self.fleet.view()
-            if not self.parts.works("joins"):
-                raise ClusterError(
-                    "A reboot cannot be told from a flap while joins are not noticed"
-                )
-            self.sight = self._signals.read(self.fleet.nodes())
+            self.sight = self._signals.read(self._recorded_nodes())
         except Exception as error:
             self.sight = Sight(self._nodes_by_cell(), f"reading them failed: {error!s:.300}", None)
             raise
@@ -218,6 +214,12 @@ class Service:
                 self._hasten("store")
         follow_flaps(self.site, view, self.sight.down, Source.KUBERNETES)
         self._wake.set()
+
+    def _recorded_nodes(self) -> Sequence[Node]:
+        """Until the store knows a node, its flaps would be taken for part of its joining."""
+        if not self._joins.has_looked:
+            raise ClusterError("The nodes have not been recorded yet")
+        return self.fleet.nodes()
 
     def _nodes_by_cell(self) -> Counter[str]:
         return Counter(node.cell for node in self.fleet.last_known())

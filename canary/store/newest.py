@@ -1,6 +1,7 @@
 """Each target's newest pass or fail. These queries grow with the fleet, never with its history."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,15 +11,13 @@ from canary.model.runs import Probe, Target
 from canary.store.lookup import chunks
 from canary.store.schema.runs import past_verdicts, runs, targets
 
+# The probe, the rail, the time in Unix seconds, and the busbw, floor and baseline.
+Result = tuple[str, str, int, float | None, float | None, float | None]
 
-class Result(NamedTuple):
-    node: str
-    probe: str
-    rail: str
-    at: int  # Unix seconds
-    busbw: float | None
-    floor: float | None
-    baseline: float | None
+
+class Revision(NamedTuple):
+    last_run: int
+    last_rejudgement: int
 
 
 def measured_at(connection: Connection, nodes: Collection[str]) -> dict[Target, datetime]:
@@ -32,15 +31,21 @@ def measured_at(connection: Connection, nodes: Collection[str]) -> dict[Target, 
     }
 
 
-def results(connection: Connection) -> Iterator[Result]:
+def results(connection: Connection, nodes: Collection[str]) -> dict[str, list[Result]]:
     query = select(
         *(targets.c[name] for name in ("node", "probe", "rail", "last_at")),
         *(runs.c[name] for name in ("busbw", "floor", "baseline")),
     ).join_from(targets, runs, targets.c.last_run_id == runs.c.id)
-    for rows in connection.execute(query).partitions(5000):
-        yield from map(Result._make, rows)
+    found = defaultdict(list)
+    for row in connection.execute(query.where(targets.c.node.in_(nodes))).all():
+        found[row[0]].append(row[1:])
+    return found
 
 
-def revision(connection: Connection) -> tuple[int | None, ...]:
-    """Changes whenever a run is stored or judged again."""
-    return tuple(connection.scalar(select(func.max(table.c.id))) for table in (runs, past_verdicts))
+def revision(connection: Connection) -> Revision:
+    ids = (connection.scalar(select(func.max(table.c.id))) for table in (runs, past_verdicts))
+    return Revision(*(highest or 0 for highest in ids))
+
+
+def nodes_measured_after(connection: Connection, run_id: int) -> set[str]:
+    return set(connection.scalars(select(targets.c.node).where(targets.c.last_run_id > run_id)))

@@ -1,68 +1,50 @@
 """The /metrics page. Its labels name cells, nodes and rails, and never a tenant or a pod."""
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from canary.errors import CanaryError, ClusterError
+from canary.errors import ClusterError
 from canary.model.findings import Origin
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
-from canary.nccl.probes import targets_of
 from canary.scheduler.service import Service
-from canary.store import drift, jobs, newest, nights, queue, settings
+from canary.store import drift, jobs, nights, queue, settings
 from canary.store.database import Connection
 from canary.version import __version__
+from canary.web.bandwidth_series import PREFIX, BandwidthSeries
 from canary.workflows.waivers import standing
 
-PREFIX = "nccl_canary_"
 LABELS = frozenset(
     ("cell", "node", "probe", "rail", "state", "finding", "kind", "origin", "cause", "trigger")
 ) | {"part", "version"}
-_PER_TARGET = {
-    "busbw_bytes_per_second": "busbw of the newest run that passed or failed.",
-    "busbw_floor_ratio": "That busbw over the efficiency floor.",
-    "busbw_baseline_ratio": "That busbw over the baseline.",
-}
 
 _Samples = Iterable[tuple[Sequence[str], float]]
-
-
-@dataclass(frozen=True, slots=True)
-class _Evidence:
-    inputs: object
-    text: list[bytes]  # the three families with a series for each target
-    oldest: Mapping[str, int]  # for each node that has no unmeasured target, in Unix seconds
 
 
 class MetricsPage:
     def __init__(self, service: Service) -> None:
         self._service, self._site = service, service.site
         self._lock = threading.Lock()
-        self._evidence = _Evidence(None, [], {})
+        self._bandwidths = BandwidthSeries(self._site.config)
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     def render(self) -> list[bytes]:
         with self._lock:
-            return [generate_latest(self._registry), *self._evidence.text]
+            page = [generate_latest(self._registry)]
+            return page + self._bandwidths.text() if self._service.parts.works("metrics") else page
 
     def collect(self) -> Iterator[Metric]:
         """With the store away, the scheduler's own health is still told."""
         nodes, stored = self._service.fleet.last_known(), []
         with self._service.parts.attempt("metrics"):
-            try:
-                stored = list(self._from_store(nodes))
-            except CanaryError:
-                self._evidence = _Evidence(None, [], {})
-                raise
+            stored = list(self._from_store(nodes))
         yield from stored
         yield from self._own(nodes)
 
@@ -86,10 +68,10 @@ class MetricsPage:
     def _from_store(self, nodes: Sequence[Node]) -> Iterator[Metric]:
         cells, now = sorted({node.cell for node in nodes}), self._site.clock.now()
         with self._site.store.read() as connection:
-            self._refresh_evidence(connection, nodes)
+            self._bandwidths.refresh(connection, nodes)
             yield from self._work(connection, cells)
-        oldest, seconds = self._evidence.oldest, int(now.timestamp())
-        ages = [((n.cell, n.name), seconds - oldest.get(n.name, -math.inf)) for n in nodes]
+        seconds = int(now.timestamp())
+        ages = [((n.cell, n.name), seconds - self._bandwidths.oldest(n.name)) for n in nodes]
         about = "The age of the node's stalest result; +Inf if anything was never measured."
         yield _gauge("evidence_age_seconds", about, ["cell", "node"], ages)
         found = standing(self._site)
@@ -126,44 +108,6 @@ class MetricsPage:
         if due := nights.last_due(connection, now):
             about = "When the last nightly sweep was due."
             yield _single("nightly_last_timestamp_seconds", about, due.timestamp())
-
-    def _refresh_evidence(self, connection: Connection, nodes: Sequence[Node]) -> None:
-        """Written as text and kept: the library takes seconds over 150,000 samples.
-
-        Only the pools' own targets appear, whose names Kubernetes and the configuration have
-        confined to characters that need no escape.
-        """
-        inputs = (newest.revision(connection), [(n.name, n.cell, n.pool) for n in nodes])
-        if inputs == self._evidence.inputs:
-            return
-        self._evidence = _Evidence(None, [], {})
-        due = {
-            pool.name: {(target.probe.value, target.rail) for target in targets_of(pool, "")}
-            for pool in self._site.config.pools
-        }
-        by_name = {node.name: node for node in nodes}
-        times: dict[str, list[int]] = {node.name: [] for node in nodes}
-        texts = [
-            bytearray(f"# HELP {PREFIX}{name} {about}\n# TYPE {PREFIX}{name} gauge\n".encode())
-            for name, about in _PER_TARGET.items()
-        ]
-        busbw_name, floor_name, baseline_name = (f"{PREFIX}{name}".encode() for name in _PER_TARGET)
-        for name, probe, rail, at, busbw, floor, baseline in newest.results(connection):
-            node = by_name.get(name)
-            if node is None or (probe, rail) not in due[node.pool]:
-                continue
-            times[name].append(at)
-            if busbw is None:
-                continue
-            key = f'{{cell="{node.cell}",node="{name}",probe="{probe}",rail="{rail}"}}'.encode()
-            texts[0] += b"%b%b %.5g\n" % (busbw_name, key, busbw * 1e9)
-            if floor:
-                texts[1] += b"%b%b %.4f\n" % (floor_name, key, busbw / floor)
-            if baseline:
-                texts[2] += b"%b%b %.4f\n" % (baseline_name, key, busbw / baseline)
-        whole = (n for n in nodes if due[n.pool] and len(times[n.name]) == len(due[n.pool]))
-        oldest = {node.name: min(times[node.name]) for node in whole}
-        self._evidence = _Evidence(inputs, [bytes(texts.pop(0)) for _ in _PER_TARGET], oldest)
 
 
 def _state(node: Node) -> str:

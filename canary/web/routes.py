@@ -23,7 +23,7 @@ from canary.workflows.last_node_gate import last_node_decision
 from canary.workflows.status import status
 
 _STATUS_OF = {"open": 200, "closed": 409}
-_CHUNK = 1 << 18
+_PARTS_PER_CHUNK = 256  # The page of a large fleet is never in memory twice.
 
 
 def application(service: Service) -> Starlette:
@@ -64,9 +64,8 @@ class _Answers:
         parts = self._page.render()
 
         async def chunks() -> AsyncIterator[bytes]:
-            for part in parts:
-                for start in range(0, len(part), _CHUNK):
-                    yield part[start : start + _CHUNK]
+            for start in range(0, len(parts), _PARTS_PER_CHUNK):
+                yield b"".join(parts[start : start + _PARTS_PER_CHUNK])
 
         return StreamingResponse(chunks(), media_type="text/plain; version=0.0.4; charset=utf-8")
 

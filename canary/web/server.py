@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import Future
+from queue import SimpleQueue
 
 import uvicorn
 
@@ -48,7 +49,8 @@ def serve(service: Service, listener: socket.socket) -> None:
         ws="none",
         timeout_graceful_shutdown=2,
     )
-    server, ending, outcome = uvicorn.Server(settings), threading.Event(), Future[None]()
+    server, outcome = uvicorn.Server(settings), Future[None]()
+    ending = SimpleQueue[None]()  # Unlike an Event, it is safe in a signal handler.
 
     def schedule() -> None:
         try:
@@ -56,17 +58,17 @@ def serve(service: Service, listener: socket.socket) -> None:
             outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
-        ending.set()
+        ending.put(None)
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: ending.set())
+        signal.signal(number, lambda *_: ending.put(None))
     answering = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     answering.start()
     threading.Thread(target=schedule, name="dispatch", daemon=True).start()
     host, port = listener.getsockname()[:2]
     logs.info("started", version=__version__, host=host, port=port, store=site.store.location)
 
-    ending.wait()
+    ending.get()
     logs.info("stopping")
     service.stop()
     server.should_exit = True

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from canary.errors import ConfigError
@@ -49,6 +49,8 @@ def webhook(service: Service) -> Callable[[Request], Awaitable[Response]]:
         _authorise(request, service.site.config.flaps.webhook_token_file)
         try:
             notification = _Notification.model_validate_json(await _body(request))
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut short.") from None
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))[:100] or "the body"

@@ -30,6 +30,7 @@ def test_a_joining_node_is_let_in_on_a_pass_and_a_slow_one_is_kept_out(cluster):
     cluster.hardware.speeds["slow", "mlx5_1"] = 0.5
     scheduler = Scheduler(cluster).ready()
     assert requests_of(cluster) == []
+    assert scheduler.metric("busbw_floor_ratio") is None
 
     cluster.add_nodes("good", "slow", taints=HELD)
     expected = {("good", Verdict.PASS), ("slow", Verdict.FAIL)}
@@ -60,12 +61,12 @@ def test_a_joining_node_is_let_in_on_a_pass_and_a_slow_one_is_kept_out(cluster):
     assert cluster.canary("gate", "node", "good").code == 0
     assert scheduler.get("/api/v1/gates/node/good").json()["decision"] == "open"
     cluster.patch_node("good", status={"nodeInfo": {"bootID": "second"}})
-    scheduler.wait_for(lambda: scheduler.log("reboot"), "the reboot")
+    scheduler.wait_for(lambda: requests_of(cluster)[-1].trigger is Trigger.CHANGE, "a retest")
     assert scheduler.get("/api/v1/gates/node/good").status_code == 503
     assert not scheduler.log("part_failed")
 
 
-def test_a_missed_night_is_swept_and_its_baselines_open_the_gate_once_approved(cluster):
+def test_a_missed_night_is_swept_and_its_baselines_open_the_gate_once_approved(cluster, cli):
     hour = (datetime.now(UTC).hour + 12) % 24
     config = cluster.configure(
         pool=TWO_RAILS, nightly={"cron": f"0 {hour} * * *"}, baselines={"minNodes": 4}
@@ -85,7 +86,7 @@ def test_a_missed_night_is_swept_and_its_baselines_open_the_gate_once_approved(c
 
     for baseline in ended["proposed"]:
         approval = ("baseline", "approve", baseline, "--by", "ops", "--reason", "first night")
-        assert cluster.canary(*approval).code == 0
+        assert cli(*approval, db=cluster.db).code == 0
     gate = scheduler.get("/api/v1/gates/cell/c1")
     assert (gate.status_code, gate.json()["reasons"]) == (200, [])
 

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from functools import partial
 
 import httpx
 
@@ -56,6 +57,17 @@ def node_exporter(folder):
         yield address, set_link_downed
 
 
+def relocated_alertmanager(folder):
+    """Debian's build reads its templates under /usr, where nothing is installed. A copy reads ./"""
+    programs, copy = debian_bin(["prometheus-alertmanager"]), folder / "relocated-alertmanager"
+    program = (programs / "prometheus-alertmanager").read_bytes()
+    templates = b"/share/prometheus/alertmanager"
+    copy.write_bytes(program.replace(b"/usr" + templates, b"././" + templates))
+    copy.chmod(0o755)
+    (folder / "share").symlink_to(programs.parent / "share")
+    return copy
+
+
 @contextmanager
 def alertmanager(folder, webhook, token):
     address = f"127.0.0.1:{free_port()}"
@@ -67,13 +79,14 @@ def alertmanager(folder, webhook, token):
     }
     (folder / "alertmanager.yaml").write_text(json.dumps(config))
     argv = [
-        debian_bin(["prometheus-alertmanager"]) / "prometheus-alertmanager",
+        relocated_alertmanager(folder),
         f"--config.file={folder}/alertmanager.yaml",
         f"--storage.path={folder}/alertmanager",
         f"--web.listen-address={address}",
         "--cluster.listen-address=",
     ]
-    with Server(argv, folder / "alertmanager.log", lambda: answers(f"http://{address}/-/ready")):
+    ready = partial(answers, f"http://{address}/-/ready")
+    with Server(argv, folder / "alertmanager.log", ready, cwd=folder):
         yield f"http://{address}"
 
 
