@@ -115,8 +115,8 @@ def _why_closed(
     if taken_over and (_young(old, now) or not healthy):
         return SUPERSEDED if 2 * (taken_over + len(healthy)) > len(records) else None
     # Passes from before the failures that it rests on prove no repair.
-    newest = min(old.evidence, default=0)
-    proven = sum(record.results[-1].run.id > newest for record in healthy)
+    began = min(old.evidence, default=0)
+    proven = sum(record.results[-1].run.id > began for record in healthy)
     return RECOVERED if 2 * proven > len(records) else None
 
 

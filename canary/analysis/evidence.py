@@ -65,7 +65,8 @@ class Examiner:
                 return found
             newest = newest or found
             runner_up = runner_up or (found if found.gap is None else None)
-        return runner_up or newest or Evidence(target, UNTESTED, (record.aside or [None])[-1])
+        attempt = record.aside[-1] if record.aside else None
+        return runner_up or newest or Evidence(target, UNTESTED, attempt)
 
     def _weigh(self, node: Node, target: Target, trial: Trial) -> Evidence:
         judgement, baseline = trial.run.judgement, self._baselines.get(trial.run.key)

@@ -17,10 +17,17 @@ from canary.workflows.survey import Survey, survey
 
 
 def decide_cell(
-    site: Site, cell: str, nodes: Sequence[Node] | None, no_cluster_because: str = ""
+    site: Site,
+    cell: str,
+    nodes: Sequence[Node] | None,
+    no_cluster_because: str = "",
+    seen: Survey | None = None,
 ) -> Decision:
-    """`nodes` may hold other cells too. With None there is no inventory, so it never opens."""
-    audit = _audit(site, cell, nodes, no_cluster_because)
+    """`nodes` may hold other cells too. With None there is no inventory, so it never opens.
+
+    A caller that has surveyed the cell with these nodes already passes that as `seen`.
+    """
+    audit = _audit(site, cell, nodes, no_cluster_because, seen)
     audit.reasons += [
         Objection("drift", drift.summary, drift.next_step, closes=True, rail=drift.rail or None)
         for drift in open_drifts(site, cell)
@@ -38,7 +45,7 @@ def decide_cell(
 
 def lacking(site: Site, cell: str, nodes: Sequence[Node]) -> dict[str, list[Target]]:
     """The targets, by node, whose runs the gate lacks or whose findings passes would close."""
-    return _audit(site, cell, nodes, "").wanted
+    return _audit(site, cell, nodes, "", None).wanted
 
 
 def record(site: Site, decision: Decision, unless_same: bool = False) -> Decision:
@@ -57,9 +64,15 @@ def history(site: Site, subject: str | None, limit: int) -> list[Decision]:
         return decisions.search(connection, subject=subject, limit=limit)
 
 
-def _audit(site: Site, cell: str, nodes: Sequence[Node] | None, no_cluster_because: str) -> Audit:
+def _audit(
+    site: Site,
+    cell: str,
+    nodes: Sequence[Node] | None,
+    no_cluster_because: str,
+    seen: Survey | None,
+) -> Audit:
     members = [node for node in nodes or () if node.cell == cell]
-    seen = survey(site, cell, {node.name for node in members})
+    seen = seen or survey(site, cell, {node.name for node in members})
     if members:
         return audit_cell(
             cell, members, seen.findings, seen.waivers, seen.examiner, seen.baselines, site.config

@@ -185,7 +185,7 @@ def test_a_failure_that_nobody_could_retest_closes_the_gate_and_shows_as_a_doubt
     cell.probe()
 
     assert cell.decide().decision == "closed"
-    assert {gap for gap in cell.gaps() if gap[1]} == {("failed", "n0", "a"), ("failed", "n1", "a")}
+    assert cell.gaps() == {("failed", "n0", "a"), ("failed", "n1", "a")}
     found = status(cell.site, "c1", cell.cluster.nodes())
     assert found.findings == []
     assert [(doubt.nodes, doubt.rail) for doubt in found.doubts] == [(("n0", "n1"), "a")]
