@@ -1,12 +1,15 @@
 """What the commands that launch probes have in common."""
 
-from functools import partial
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from canary.cli.run_output import node_list
 from canary.cli.session import Session
 from canary.errors import ClusterError
-from canary.model.nodes import Fleet
+from canary.model.jobs import Request
+from canary.model.nodes import Fleet, Node
 from canary.model.runs import Verdict
 
 if TYPE_CHECKING:
@@ -20,21 +23,45 @@ _MOST_LINES_PER_STEP = 8
 def probe_and_act(
     session: Session, fleet: Fleet, launcher: "Launcher", errand: "Errand"
 ) -> "Result":
-    """Probe in the cluster, then let the nodes show what was concluded."""
+    """Probe in the cluster, and let each node show its conclusion while others still run."""
     from canary.scheduler.acting import act
     from canary.scheduler.foreground import probe_now
 
-    result = probe_now(session.site, fleet, launcher, errand, partial(show_progress, session))
+    seen = _LastSeen(fleet)
+    shown: set[int] = set()
+
+    def mark(nodes: Sequence[Node], settled: Sequence[Request]) -> None:
+        for sentence in act(session.site, session.api, nodes, settled):
+            session.progress(sentence)
+        shown.update(request.id for request in settled)
+
+    def on_tick(tick: "Tick") -> None:
+        show_progress(session, tick)
+        if tick.settled and tick.open_requests:
+            with suppress(ClusterError):  # It is tried again at the end.
+                mark(seen.last, tick.settled)
+
+    result = probe_now(session.site, seen, launcher, errand, on_tick)
     if result.trouble:
         session.progress(result.trouble)
-    if any("api_unreachable" in request.reasons for request in result.requests):
-        return result
-    try:
-        for sentence in act(session.site, session.api, fleet.nodes(), result.requests):
-            session.progress(sentence)
-    except ClusterError as error:
-        session.progress(f"The nodes' annotations were not updated: {error}")
+    if all("api_unreachable" not in request.reasons for request in result.requests):
+        try:
+            mark(fleet.nodes(), [request for request in result.requests if request.id not in shown])
+        except ClusterError as error:
+            session.progress(f"The nodes' annotations were not updated: {error}")
     return result
+
+
+@dataclass
+class _LastSeen:
+    """A step that settles a request has just listed the fleet, which is costly to do again."""
+
+    fleet: Fleet
+    last: Sequence[Node] = ()
+
+    def nodes(self) -> Sequence[Node]:
+        self.last = self.fleet.nodes()
+        return self.last
 
 
 def show_progress(session: Session, tick: "Tick") -> None:
