@@ -107,6 +107,7 @@ def _lines(alike: Sequence[Objection]) -> Iterator[str]:
         lacking.setdefault(", ".join(parts), []).append(node)
     for what, nodes in lacking.items():
         yield f"{what}: {' '.join(nodes)}"
+    yield f"For example: {alike[0].message}"
 
 
 def _ids(evidence: Sequence[int]) -> str:

@@ -1,7 +1,7 @@
 """A gate's answer, with all that it rests on."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -18,7 +18,7 @@ class Answer(StrEnum):
     UNKNOWN = "unknown"  # proof is lacking
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Objection:
     """One thing that keeps a gate from opening."""
 
@@ -64,4 +64,5 @@ class Decision:
 
 
 def objections_json(reasons: Iterable[Objection]) -> list[dict[str, Any]]:
-    return [asdict(reason) for reason in reasons]
+    # A new cell has thousands, for which `asdict` is too slow.
+    return [dict(vars(reason)) for reason in reasons]

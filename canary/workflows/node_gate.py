@@ -79,7 +79,9 @@ def decide_node(
                 replace(finding_objection(finding), closes=request.verdict is Verdict.FAIL)
             )
     if request.verdict is not Verdict.PASS:
-        reasons += _why_not_passed(request, after or before, runs)
+        named = {reason.rail for reason in reasons if reason.closes} - {None}
+        why = _why_not_passed(request, after or before, runs)
+        reasons += [reason for reason in why if reason.rail not in named]
     elif after and after.obstacle in ("not_ready", "gpus_missing", "rdma_missing"):
         reasons.append(obstacle_objection(after))
     what = [*changes(before, after), *(f"there was a {event.kind} event" for event in happened)]
