@@ -1,6 +1,6 @@
 """Whether NCCL's INFO lines show that the data took the path that a run claims to measure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from canary.model.jobs import Measurement
@@ -8,6 +8,8 @@ from canary.model.runs import Topology
 from canary.model.table import HostPath, ParsedRun
 
 _SOCKET_FABRICS = ("eth", "tcp")
+# NCCL 2.27 and later list a port that has Data Direct, as on ConnectX-8, as mlx5_0_dma:1.
+_DATA_DIRECT = "_dma:"
 
 
 class Objection(NamedTuple):
@@ -40,16 +42,18 @@ def _inside_a_node(
     path: HostPath, topology: Topology, measurement: Measurement | None
 ) -> Iterator[tuple[str, str]]:
     allowed = ("P2P",) if topology.fabric == "nvlink" else ("P2P", "SHM", "direct")
-    if not path.routes:
+    routes = _whole_routes(path)
+    if not routes:
         yield "path_unproven", "no INFO line shows a channel"
-    elif others := sorted(route for route in path.routes if not route.startswith(allowed)):
+    elif others := [route for route in routes if not route.startswith(allowed)]:
         yield "wrong_transport" if measurement else "path_unproven", f"data went via {others[0]}"
 
 
 def _between_nodes(
     path: HostPath, topology: Topology, measurement: Measurement | None
 ) -> Iterator[tuple[str, str]]:
-    wire = sorted(route for route in path.routes if route.startswith("NET/"))
+    routes = _whole_routes(path)
+    wire = [route for route in routes if route.startswith("NET/")]
     on_sockets = "Socket" in path.networks or any("/Socket/" in route for route in wire)
     if on_sockets and not topology.fabric.startswith(_SOCKET_FABRICS):
         yield "wrong_transport", "NCCL fell back to sockets"
@@ -63,14 +67,24 @@ def _between_nodes(
         yield "wrong_transport", "NCCL joined the nodes by NVLink"
     elif path.shapes - {(ranks, topology.nodes)}:
         yield "too_few_ranks", f"NCCL counts (ranks, nodes) as {sorted(path.shapes)}"
-    if others := sorted(name for name in path.networks if measurement.network not in name):
+    network = measurement.network.lower()  # NCCL_NET ignores case.
+    if others := sorted(name for name in path.networks if network not in name.lower()):
         yield "wrong_transport", f"NCCL used the network {others[0]}, not {measurement.network}"
-    if measurement.gpus_per_node == 1 and len(wire) < len(path.routes):
+    if measurement.gpus_per_node == 1 and len(wire) < len(routes):
         yield "wrong_transport", "a channel did not cross the network"
     if measurement.hcas:
-        yield from _same_hcas(path.hcas, frozenset(measurement.hcas))
+        yield from _same_hcas(_ports(path.hcas), _ports(measurement.hcas))
     if measurement.gpu_direct and (staged := [route for route in wire if "GDRDMA" not in route]):
         yield "gpu_direct_off", f"data went via {staged[0]}"
+
+
+def _whole_routes(path: HostPath) -> list[str]:
+    """mpirun can cut one rank's line short with another's. What is left of it shows nothing."""
+    return sorted(route for route in path.routes if " NCCL INFO " not in route)
+
+
+def _ports(hcas: Iterable[str]) -> frozenset[str]:
+    return frozenset(hca.replace(_DATA_DIRECT, ":") for hca in hcas)
 
 
 def _same_hcas(found: frozenset[str], wanted: frozenset[str]) -> Iterator[tuple[str, str]]:

@@ -63,7 +63,9 @@ def _nvlink(pool: Pool, timeout_s: int) -> Measurement:
         name=Probe.NVLINK.value,
         # One process drives all the GPUs. With `-g 1` it would be one rank, and say OK.
         argv=_command(pool, pool.sweeps.nvlink, gpus=pool.gpus),
-        env={**pool.env, **_EVERY_PROBE},
+        # NCCL otherwise connects, and prints, no channel until an algorithm needs one. NVLS never
+        # does, so a run that used nothing else could not prove its path.
+        env={**pool.env, **_EVERY_PROBE, "NCCL_RUNTIME_CONNECT": "0"},
         processes_per_node=1,
         gpus_per_node=pool.gpus,
         timeout_s=timeout_s,

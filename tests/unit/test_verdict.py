@@ -1,5 +1,6 @@
 """From a probe's real command, through simulated hardware and the parser, to a verdict."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -142,6 +143,62 @@ def test_a_run_that_does_not_prove_itself_is_unknown(change, reason):
     detail = measure(**change)
     assert detail.run.verdict == "unknown"
     assert reason in detail.run.judgement.reasons
+
+
+@pytest.mark.parametrize("probe", [Probe.RAIL, Probe.FABRIC])
+@pytest.mark.parametrize(
+    ("plain", "variant"),
+    [
+        (":1/IB", "_dma:1/IB"),
+        (":1/IB", ":1/RoCE"),
+        ("NET/IB/0/GDRDMA", "NET/IB/0(3)/GDRDMA(PCI)/Shared"),
+        ("NET/IB/0/GDRDMA", "NET/IB/0/GDRDMA comm 0x55d1 nRanks 02"),
+    ],
+    ids=["data direct", "RoCE", "relayed", "RCCL"],
+)
+def test_other_ways_to_print_the_same_path_prove_it(probe, plain, variant):
+    def edit(text):
+        assert plain in text
+        return text.replace(plain, variant)
+
+    assert measure(probe, edit=edit).run.verdict == "pass"
+
+
+def test_data_direct_does_not_excuse_another_hca():
+    detail = measure(edit=lambda text: text.replace("mlx5_1:1/IB", "mlx5_10_dma:1/IB"))
+    assert outcome(detail) == ("unknown", "wrong_hca")
+
+
+def test_a_networks_name_may_be_configured_in_any_case():
+    assert measure(pool={"network": "ibext_v8"}, env={"NCCL_NET": "IBext_v8"}).run.verdict == "pass"
+
+
+@pytest.mark.parametrize("stump", ["NE", "NET/IB/0/GD"])
+def test_a_line_that_another_rank_cut_short_neither_accuses_nor_proves(stump):
+    cut = f"n1:41:52 [0] NCCL INFO Channel 01/0 : 0[0] -> 8[0] via {stump}"
+    cut += "n1:42:53 [1] NCCL INFO Connected all rings\n"
+
+    def with_cut_line(text):
+        return text.replace("n2:41:52", f"{cut}n2:41:52", 1)
+
+    assert measure(Probe.FABRIC, edit=with_cut_line).run.verdict == "pass"
+    alone = measure(Probe.FABRIC, edit=lambda text: with_cut_line(without(" 0[0] -> ")(text)))
+    assert outcome(alone) == ("unknown", "path_unproven")
+
+
+def test_the_nvlink_probe_prints_its_channels_even_if_nvls_does_all_the_work():
+    detail = measure(Probe.NVLINK, pool={"env": {"NCCL_ALGO": "NVLS", "NCCL_RUNTIME_CONNECT": "1"}})
+    assert detail.command["env"]["NCCL_RUNTIME_CONNECT"] == "0"
+
+
+@pytest.mark.parametrize("figure", ["nan", "-nan", "inf"])
+def test_a_figure_that_is_no_number_is_no_pass(figure):
+    def edit(text):
+        row = next(line for line in text.split("\n") if line.split()[:1] == [str(1 << 30)])
+        spoilt = text.replace(row, row.replace(row.split()[7], figure))
+        return re.sub(r"(Avg bus bandwidth +: )\S+", rf"\g<1>{figure}", spoilt)
+
+    assert measure(edit=edit).run.verdict == "unknown"
 
 
 def test_one_rank_says_ok_but_is_no_pass():
