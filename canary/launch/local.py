@@ -173,6 +173,10 @@ def _ask_smi(query: str) -> list[list[str]]:
             "nvidia-smi is not on PATH, so this machine shows no NVIDIA GPU",
             "Run --local on a GPU node. `canary demo` needs none.",
         ) from None
+    except OSError as error:
+        raise UnavailableError(
+            f"nvidia-smi cannot be run: {error.strerror}", "Check the driver on this machine."
+        ) from None
     except subprocess.TimeoutExpired:
         raise UnavailableError("nvidia-smi hangs", "Look for an XID in the kernel log.") from None
     if answer.returncode:

@@ -87,3 +87,11 @@ def test_a_machine_without_a_gpu_says_so(cli, machine):
     answer = cli("run", "--local")
     assert answer.code == 3
     assert "nvidia-smi is not on PATH" in answer.err
+
+
+def test_an_nvidia_smi_that_cannot_be_run_is_named(cli, machine, tmp_path):
+    machine()
+    (tmp_path / "nvidia-smi").chmod(0o644)
+    answer = cli("run", "--local")
+    assert answer.code == 3
+    assert "nvidia-smi cannot be run" in answer.err
