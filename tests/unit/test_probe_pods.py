@@ -205,3 +205,9 @@ def test_ranks_that_never_began_are_not_a_hang():
     began = "# nThread 1 nGpus 1 minBytes 8 maxBytes 8 step: 2(factor) warmup iters: 1 iters: 1\n"
     log = framed_log(PAIR, {"a": Output("", "hang"), "b": Output(began, "hang")})
     assert problems(read_transcript(PAIR, log)) == ["launcher_error", "hang"]
+
+
+def test_a_crash_is_not_the_fabrics_fault_and_spoils_no_finished_table():
+    outputs = {"a": Output(IB_ERROR), "b": Output("# Avg bus bandwidth : 24.4\n")}
+    log = framed_log(PAIR, outputs, endings={"a": "139", "b": "139"})
+    assert problems(read_transcript(PAIR, log)) == ["pod_failed", None]

@@ -99,13 +99,12 @@ measure() {
   local launcher=() hosts ending=0 peer
   # MPI only sets the ranks up. It stays on the pod's network, off the NICs under test.
   if ((CANARY_NODES > 1)); then
-    # mpirun pastes its options into a remote command line.
-    local interface=${CANARY_INTERFACE//[^[:alnum:]_.-]/}
+    # mpirun pastes its options into a remote command line, so the settings allow only a plain name.
     printf -v hosts "%s:$slots," "${addresses[@]}"
     launcher=("$CANARY_MPIRUN" --host "${hosts%,}" -np $((CANARY_NODES * slots))
       --map-by "ppr:$slots:node" --bind-to none --mca plm_rsh_no_tree_spawn 1
       --mca orte_tmpdir_base "$folder" --mca pml ob1 --mca btl tcp,self --mca coll ^hcoll,ucc
-      --mca btl_tcp_if_include "$interface" --mca oob_tcp_if_include "$interface")
+      --mca btl_tcp_if_include "$CANARY_INTERFACE" --mca oob_tcp_if_include "$CANARY_INTERFACE")
   else
     launcher=(env OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
       OMPI_MCA_coll=^hcoll,ucc)

@@ -25,6 +25,7 @@ MARK = "[nccl-canary] "
 _BEGIN = re.compile(r"(\d{1,9}) (\d{1,3}|timeout|lost:\S+) (\d{1,9})")
 _NOT_RUN = ("126", "127")
 _KILLED = ("137", "143")
+_CRASHED = ("132", "134", "135", "136", "139")  # SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGSEGV
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +107,12 @@ def _explain_ending(
         return "pod_failed", f"The pod on {frames.hosts.get(pod, pod)} ended during the run."
     if ending in _NOT_RUN:
         return "start_failed", f"The image cannot run {measurement.argv[0]}."
-    if any(run.failure or run.wrong or run.complete for run in parse_text(text)):
+    runs = parse_text(text)
+    if any(run.complete for run in runs):
+        return None, ""
+    if ending in _CRASHED:  # its peers then print the errors of a broken link
+        return "pod_failed", f"A rank crashed with status {ending}."
+    if any(run.failure or run.wrong for run in runs):
         return None, ""
     return "pod_failed", f"It ended with status {ending}."
 
