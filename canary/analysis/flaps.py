@@ -48,7 +48,7 @@ def count_flaps(signals: Iterable[Signal]) -> int:
 def storms(leaf: Iterable[FlappedPort], settings: Flaps) -> Iterator[list[FlappedPort]]:
     """Each group of one leaf's ports that has just flapped together, with those flaps explained."""
     groups: list[list[FlappedPort]] = []
-    for port in sorted((p for p in leaf if p.signals or p.in_storm), key=lambda p: p.flapped_at):
+    for port in sorted((p for p in leaf if _is_local(p) or p.in_storm), key=lambda p: p.flapped_at):
         if groups and port.flapped_at - groups[-1][-1].flapped_at <= STORM_GAP:
             groups[-1].append(port)
         else:
@@ -60,6 +60,10 @@ def storms(leaf: Iterable[FlappedPort], settings: Flaps) -> Iterator[list[Flappe
                 replace(port, in_storm=True, signals=tuple(s for s in port.signals if s.at < start))
                 for port in group
             ]
+
+
+def _is_local(port: FlappedPort) -> bool:
+    return any(signal.local for signal in port.signals)
 
 
 def is_storm(ports: Iterable[FlappedPort], settings: Flaps) -> bool:
@@ -89,6 +93,8 @@ def storm_finding(
 
 
 def port_finding(port: FlappedPort, cell: str, settings: Flaps, now: datetime) -> Finding | None:
+    if port.signals and not _is_local(port):
+        return None
     where = f"Rail {port.rail} of {port.node}" if port.rail else f"An EFA device of {port.node}"
     if port.troubled_at - port.began_at >= settings.settle_within:
         cause = "unsettled"

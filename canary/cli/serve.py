@@ -72,11 +72,10 @@ def _require_the_clusters_store(session: Session) -> None:
     A cluster that does not answer is no reason to refuse: that is when people pause.
     """
     from canary.cluster.errors import NoClusterError
-    from canary.cluster.identity import require_store
     from canary.errors import ClusterError
 
     try:
-        require_store(session.api, session.config, session.store.id, session.arguments)
+        session.require_store()
     except NoClusterError:
         pass
     except ClusterError as error:

@@ -25,6 +25,7 @@ class Signal(NamedTuple):
     at: datetime
     source: str  # the counter's name, or the alert's
     flaps: float  # how many it stands for: a half for a carrier change, none for EFA's errors
+    local: bool = True  # False where a dead peer would cause it just as well
 
 
 @dataclass(frozen=True, slots=True)

@@ -132,11 +132,12 @@ class Dispatcher:
         now, ours = self._site.clock.now(), (revision, locks, paused)
         seen, seen_at = self._looked
         if self._requests and (seen != ours or abs(now - seen_at) >= self._look_every):
-            fleet, plans = self._fleet.nodes(), self._planned.values()
+            fleet, plans, active = self._fleet.nodes(), self._planned.values(), tick.active
             if seen != ours or fleet is not self._served or not all(p.holds(now) for p in plans):
                 self._serve_cells(fleet, locks, paused, tick)
             tick.errors += (error for last in self._planned.values() for error in last.errors)
-            self._looked = (ours, now)
+            # New Jobs may be over by the next tick, and leave the locks as they were before.
+            self._looked = (ours if tick.active == active else None, now)
         tick.open_requests = len(self._requests) - len(tick.settled)
 
     def _serve_cells(

@@ -13,7 +13,7 @@ from canary.model.nodes import Node
 from canary.model.triggers import KnownNode, Signal
 from canary.scheduler import logs
 from canary.store import events, flapped_ports, known_nodes, queue, settings
-from canary.telemetry.flaps import PortFinder, Reading, Rise, read_links, why_unseen
+from canary.telemetry.flaps import OF_PEERS, PortFinder, Reading, Rise, read_links, why_unseen
 from canary.telemetry.prometheus import PrometheusClient
 from canary.workflows.site import Site
 
@@ -133,7 +133,7 @@ class FlapSignals:
                         for n, p in ports.items()
                         if p.batch == port.batch
                     }
-                signal = Signal(rise.at, rise.source, rise.flaps)
+                signal = Signal(rise.at, rise.source, rise.flaps, rise.source not in OF_PEERS)
                 ports[name] = with_signal(port, rise.node, rise.rail, signal, config.flaps)
                 taken.append(rise)
             flapped_ports.replace_all(connection, before, ports)

@@ -111,10 +111,15 @@ class Service:
     def _serve(self) -> None:
         self.fleet.start()
         self._wait_for_fleet()
+        now = self.site.clock.now()
         while not self._stopping.is_set():
             self._wake.clear()
             self._turned_at = began = time.monotonic()
             active = self._round()
+            before, now = now, self.site.clock.now()
+            if now < before:  # The timetable would otherwise wait for the clock to catch up.
+                for job in self._timetable.get_jobs():
+                    self._hasten(job.id)
             if not self._timetable.running:
                 self._start_timetable()
             # Following hundreds of Jobs takes large lists, so the API server gets its rest.

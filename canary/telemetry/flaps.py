@@ -15,11 +15,8 @@ from canary.telemetry.prometheus import PrometheusClient, Series, one_of, span
 
 LINK_DOWNED = "node_infiniband_link_downed_total"
 CARRIER_CHANGES = "node_network_carrier_changes_total"
-EFA_ERRORS = (
-    "node_amazonefa_rx_drops",
-    "node_amazonefa_retrans_timeout_events",
-    "node_amazonefa_unresponsive_remote_events",
-)
+OF_PEERS = ("node_amazonefa_retrans_timeout_events", "node_amazonefa_unresponsive_remote_events")
+EFA_ERRORS = ("node_amazonefa_rx_drops", *OF_PEERS)
 # A flap is two changes of carrier. EFA's errors are worth a test, but count packets, not flaps.
 _FLAPS_PER_COUNT = {LINK_DOWNED: 1.0, CARRIER_CHANGES: 0.5} | dict.fromkeys(EFA_ERRORS, 0.0)
 _INSTANCES_PER_QUERY = 200
@@ -115,8 +112,12 @@ class _Reader:
         devices = one_of("device", sorted({labels["device"] for labels in risen}))
         for start in range(0, len(instances), _INSTANCES_PER_QUERY):
             some = one_of("instance", instances[start : start + _INSTANCES_PER_QUERY])
-            for series in self._ask(samples(some, devices)):
-                self._reading.rises += self._rises(metric, series)
+            answer = self._ask(samples(some, devices))
+            rises = [rise for series in answer for rise in self._rises(metric, series)]
+            if metric in EFA_ERRORS:  # Each of 32 devices may count at every scrape.
+                rises.sort(key=lambda rise: rise.at)
+                rises = list({(rise.node.name, rise.rail): rise for rise in rises}.values())
+            self._reading.rises += rises
 
     def _rises(self, metric: str, series: Series) -> Iterator[Rise]:
         """A fall is a reset, also a fall to 1, which `increase()` would take for a flap."""

@@ -8,7 +8,7 @@ from collections import Counter
 
 from sqlalchemy import select
 
-from canary.model.runs import Source, Verdict
+from canary.model.runs import Verdict
 from canary.store import jobs, runs
 from canary.store.schema.queue import jobs as jobs_table
 from tests.support.kubelet import Fault
@@ -18,7 +18,8 @@ from tests.support.serving import HELD, NO_NIGHTS, STARTUP_TAINT, Scheduler, sto
 
 KILLS = int(os.environ.get("CANARY_TEST_KILLS", "4"))
 SEED = int(os.environ.get("CANARY_TEST_SEED", "1"))
-_STEPS = ("started", "join", "requested", "launched", "settled")
+# An event in the log, or a state of a Job in the store.
+_STEPS = ("join", "requested", "planned", "launched", "collected", "collected", "settled")
 
 
 def prepare(cluster):
@@ -27,13 +28,17 @@ def prepare(cluster):
     cluster.add_nodes("old")
 
 
+def unfinished(store):
+    query = select(jobs_table.c.name, jobs_table.c.state).where(jobs_table.c.state != "done")
+    with store.read() as connection:
+        return {tuple(row) for row in connection.execute(query)}
+
+
 def assert_each_was_served_once(cluster, scheduler, names):
     with store_of(cluster) as store:
 
         def is_finished():
-            with store.read() as connection:
-                active = jobs.active(connection, Source.KUBERNETES)
-            return not active and not any(cluster.taints(name) for name in names)
+            return not unfinished(store) and not any(cluster.taints(name) for name in names)
 
         scheduler.wait_for(is_finished, "every node to be let in")
         cluster.wait_until_clean()
@@ -61,16 +66,19 @@ def test_sigkill_at_random_points_loses_and_repeats_nothing(cluster):
             names.append(f"new{kill}")
             cluster.add_nodes(names[-1], taints=HELD)
             # Each step takes milliseconds, so a random delay after one lands inside the next.
-            step, delay = chance.choice(_STEPS), chance.choice([0.01, 0.1, 0.8]) * chance.random()
-            scheduler = Scheduler(cluster)
-            while f'"event": "{step}"' not in scheduler.command.stderr:
+            step, delay = chance.choice(_STEPS), chance.choice([0, 0.02, 0.3]) * chance.random()
+            left_over, scheduler = unfinished(store), Scheduler(cluster)
+            give_up_at = time.monotonic() + 120
+            while not (
+                any(f'"event": "{e}"' in scheduler.command.stderr for e in (step, "settled"))
+                or step in {state for _, state in unfinished(store) - left_over}
+            ):
                 assert scheduler.process.poll() is None, scheduler.command.stderr
-                time.sleep(0.002)
+                assert time.monotonic() < give_up_at, scheduler.command.stderr
+                time.sleep(0.005)
             time.sleep(delay)
             scheduler.kill()
-            with store.read() as connection:
-                states = select(jobs_table.c.state).where(jobs_table.c.state != "done").distinct()
-                interrupted.update(connection.scalars(states).all() or ["no Job"])
+            interrupted.update({state for _, state in unfinished(store)} or ["no Job"])
     print(f"{KILLS} kills left Jobs in these states: {dict(interrupted)}")
     assert_each_was_served_once(cluster, Scheduler(cluster), names)
 

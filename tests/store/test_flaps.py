@@ -17,6 +17,7 @@ from tests.support.scheduling import SimulatedSite
 from tests.support.servers import free_port
 
 START = datetime(2026, 3, 2, 2, tzinfo=UTC)
+EFA = {"fabric": "efa100", "rails": {}, "nics": 32}
 ROCE = {
     "fabric": "roce400",
     "rails": {"a": {"hca": "mlx5_0", "gpu": 0, "interface": "eth9"}},
@@ -207,6 +208,8 @@ _SERIES = [
     _series("roce", CARRIER_CHANGES, "n2", "veth1", [0, 8]),
     _series("efa", EFA_ERRORS[0], "n0", "rdmap79s0", [0]),
     _series("efa", EFA_ERRORS[1], "n0", "rdmap79s0", [0, 900, 1800, 2000]),
+    _series("efa-lasting", EFA_ERRORS[0], "n0", "rdmap79s0", range(120)),
+    *(_series("efa-lasting", EFA_ERRORS[2], f"n{i}", "rdmap79s0", range(120)) for i in (1, 2, 3)),
 ]
 
 
@@ -280,11 +283,18 @@ def test_two_changes_of_carrier_are_one_flap(story):
 
 
 def test_efa_errors_ask_for_a_test_and_blame_nothing(story):
-    sim = story("efa", pool={"fabric": "efa100", "rails": {}, "nics": 32})
+    sim = story("efa", pool=EFA)
     assert sim.read(6).blind == {"c1": 3}
     (request,) = sim.requests()
     assert Probe.FABRIC in {target.probe for target in request.targets}
     assert sim.findings() == []
+
+
+def test_lasting_efa_drops_are_a_finding_but_not_what_a_dead_peer_would_cause(story):
+    sim = story("efa-lasting", pool=EFA, flaps={"settleWithin": "3m"})
+    for _ in range(4):
+        sim.read(1)
+    assert sim.accused() == [(Kind.PORT, "unsettled", ("n0",), "")]
 
 
 @pytest.mark.parametrize("cause", ["unset", "down", "no metric", "no interface"])

@@ -211,6 +211,14 @@ def test_a_pause_lets_probes_finish_and_keeps_the_rest_for_the_resume(simulate, 
     assert cli("resume", "--json").json == {"paused": False, "was_paused": False}
 
 
+def test_jobs_that_begin_and_end_between_two_ticks_do_not_stall_an_unchanging_fleet(simulate):
+    sim = simulate(nodes=3, nightly=NVLINK_ONLY, limits={"jobsPerCell": 1})
+    same = sim.cluster.nodes()
+    sim.cluster.nodes = lambda: same
+    begin_a_night(sim)
+    assert len(sim.dispatch()) == 3
+
+
 def test_a_request_that_cannot_be_read_ends_unknown_and_stops_no_other(simulate):
     sim = simulate()
     ask(sim, "n0")
