@@ -81,6 +81,9 @@ def execute(arguments: Sequence[str], session: Session | None = None) -> int:
         return _complain(session, error, error.exit_code)
     except KeyboardInterrupt:
         return _complain(session, CanaryError("Interrupted"), Exit.UNKNOWN)
+    except UnicodeEncodeError:
+        problem = CanaryError("An argument is not valid UTF-8", "Check the terminal's encoding.")
+        return _complain(session, problem, Exit.USAGE)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.UNKNOWN

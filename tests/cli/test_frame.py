@@ -41,6 +41,7 @@ def test_shared_options_work_before_and_after_the_command(cli, tmp_path):
         ("run --rail z --config {config}", "no rail named 'z'. There are: a, b"),
         ("run --timeout soon --config {config}", "not a duration"),
         ("runs show 99999999999999999999", "There is no run"),
+        ("runs list --node a\udcff", "not valid UTF-8"),
         ("runs list --since whenever", "whenever"),
         ("runs list --db mysql://user:hunter2@127.0.0.1/db", "cannot be the store"),
         ("runs list --db hunter2", "not a database URL"),
