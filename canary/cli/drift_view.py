@@ -34,8 +34,6 @@ class DriftView:
         }
 
     def show(self) -> None:
-        if self.simulated:
-            say("SIMULATED: no GPU was measured.\n")
         for drift in self.survey.drifts:
             say(f"[{wording.label(drift)}] {wording.summary(drift)}")
             if step := wording.next_step(drift):
@@ -62,7 +60,7 @@ class DriftView:
                     None if row.coverage is None else f"{row.coverage:.0%}",
                     row.busbw,
                     row.baseline,
-                    f"{row.change:+.1%}{'' if row.against_baseline else '*'}",
+                    f"{round(row.change, 3) + 0.0:+.1%}{'' if row.against_baseline else '*'}",
                     f"{row.spread:.1%}",
                     _sparkline(row, first, last),
                 ]

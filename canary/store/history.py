@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, extract, func, or_, select
 
-from canary.model.history import History, Ints, Labels
-from canary.model.nodes import NodeState
+from canary.model.history import History, Labels
 from canary.model.runs import SeriesKey, Verdict
 from canary.store.lookup import chunks
 from canary.store.schema.runs import node_states, run_nodes, runs, series, setups
@@ -27,7 +26,12 @@ _MEASURED = (
 
 def read(connection: Connection, cell: str, since: datetime, until: datetime) -> list[History]:
     """One history for each series that the cell's runs belong to."""
-    in_window = (runs.c.cell == cell, runs.c.at.between(since, until))
+    if (
+        connection.dialect.name == "postgresql"
+    ):  # Compiling this query takes longer than running it.
+        connection.exec_driver_sql("SET LOCAL jit = off")
+    # As a join, PostgreSQL would read through the members of the whole history.
+    states = select(_joined(run_nodes.c.state_id)).where(run_nodes.c.run_id == runs.c.id)
     alike = (runs.c.series_id, runs.c.rail, runs.c.setup_id)
     query = select(
         *alike,
@@ -35,56 +39,34 @@ def read(connection: Connection, cell: str, since: datetime, until: datetime) ->
         _joined(runs.c.id),
         _joined(cast(extract("epoch", runs.c.at), BigInteger)),
         _joined(cast(runs.c.busbw * 1000 + 0.25, BigInteger)),
-    )
+        _joined(func.coalesce(states.scalar_subquery().concat(",0"), "0")),  # 0 ends a run's list
+    ).where(runs.c.cell == cell, runs.c.at.between(since, until), *_MEASURED)
     by_series = defaultdict(list)
-    for group in connection.execute(query.where(*in_window, *_MEASURED).group_by(*alike)):
+    for group in connection.execute(query.group_by(*alike)):
         by_series[group.series_id].append(group)
-    if not by_series:
-        return []
-    links = select(_joined(run_nodes.c.run_id), _joined(run_nodes.c.state_id)).join_from(
-        runs, run_nodes
-    )
-    run_ids, state_ids = map(_numbers, connection.execute(links.where(*in_window)).one())
-    members = _Members(connection, run_ids, state_ids)
     keys = connection.execute(select(series).where(series.c.id.in_(by_series))).all()
     histories = [
-        _history(connection, cell, SeriesKey(*key), by_series[series_id], members)
+        _history(connection, cell, SeriesKey(*key), by_series[series_id])
         for series_id, *key in keys
     ]
     return sorted(histories, key=lambda history: history.key)
 
 
-class _Members:
-    """Which nodes took part in which runs, and in what state."""
-
-    def __init__(self, connection: Connection, run_ids: Ints, state_ids: Ints) -> None:
-        order = np.argsort(run_ids, kind="stable")
-        self._run_ids = run_ids[order]
-        distinct, self._state = np.unique(state_ids[order], return_inverse=True)
-        in_order = select(node_states).order_by(node_states.c.id)
-        self.states = [
-            NodeState(*row[1:])
-            for chunk in chunks(distinct.tolist())
-            for row in connection.execute(in_order.where(node_states.c.id.in_(chunk)))
-        ]
-
-    def of(self, run_ids: Ints) -> tuple[Ints, Ints]:
-        """For each member: its run's position in `run_ids`, and its state's in `states`."""
-        first = np.searchsorted(self._run_ids, run_ids)
-        counts = np.searchsorted(self._run_ids, run_ids, side="right") - first
-        run = np.repeat(np.arange(len(run_ids)), counts)
-        place_in_run = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
-        return run, self._state[first[run] + place_in_run]
-
-
-def _history(
-    connection: Connection, cell: str, key: SeriesKey, groups: Sequence[Any], members: _Members
-) -> History:
-    parts = [[_numbers(text) for text in group[-3:]] for group in groups]
-    ids, at, busbw = (np.concatenate(column) for column in zip(*parts, strict=True))
+def _history(connection: Connection, cell: str, key: SeriesKey, groups: Sequence[Any]) -> History:
+    parts = [[np.fromstring(text, np.int64, sep=",") for text in group[-4:]] for group in groups]
+    ids, at, busbw, listed = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.lexsort((ids, at))
     group = np.repeat(np.arange(len(groups)), [len(part[0]) for part in parts])[order]
-    run, state = members.of(ids[order])
+    run = np.argsort(order)[np.cumsum(listed == 0)[listed > 0]]
+    by_run = np.argsort(run, kind="stable")
+    run = run[by_run]
+    state_ids, state = np.unique(listed[listed > 0][by_run], return_inverse=True)
+    in_order = select(node_states).order_by(node_states.c.id)
+    states = [
+        row
+        for chunk in chunks(state_ids.tolist())
+        for row in connection.execute(in_order.where(node_states.c.id.in_(chunk)))
+    ]
     versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
     setup = {
         row.id: row
@@ -93,7 +75,7 @@ def _history(
     }
 
     def of_states(name: str) -> Labels:
-        return Labels.of([getattr(known, name) for known in members.states], state)
+        return Labels.of([getattr(known, name) for known in states], state)
 
     def of_setups(name: str) -> Labels:
         return Labels.of([getattr(setup[alike.setup_id], name) for alike in groups], group[run])
@@ -119,7 +101,3 @@ def _history(
 
 def _joined(column: ColumnElement[Any]) -> ColumnElement[str]:
     return func.aggregate_strings(cast(column, Text), ",")
-
-
-def _numbers(text: str | None) -> Ints:
-    return np.fromstring(text or "", dtype=np.int64, sep=",")

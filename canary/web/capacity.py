@@ -6,17 +6,11 @@ from typing import Any
 from canary.config.base import format_duration
 from canary.model.capacity import CapacityReview, Limit, PoolCapacity
 from canary.model.decisions import Answer, Decision
-from canary.model.nodes import Fleet
 from canary.web.sections import Section
-from canary.workflows.capacity import review
 from canary.workflows.site import Site
 
 _LIMITS = {"compute": "compute", "hbm": "HBM", "fabric": "fabric", "kv_cache": "KV cache"}
 _MOST_REMARKS = 20
-
-
-def page(site: Site, fleet: Fleet | None) -> list[Section]:
-    return sections(site, review(site, fleet.nodes() if fleet else None))
 
 
 def sections(site: Site, found: CapacityReview) -> list[Section]:
@@ -136,6 +130,11 @@ def _chart(lines: list[dict[str, Any]], points: list[dict[str, Any]]) -> dict[st
     scale = {"type": "quantitative", "scale": {"type": "log", "nice": False, "padding": 16}}
     tooltip = [{"field": name} for name in ("pool", "tflops", "intensity")]
     label = {"type": "text", "align": "left", "dx": 10, "dy": 10}
+    dot = {"type": "point", "filled": True, "size": 120, "opacity": 1}
+    pools = [
+        {"data": {"values": points}, "mark": dot, "encoding": {"tooltip": tooltip}},
+        {"data": {"values": points}, "mark": label, "encoding": {"text": {"field": "pool"}}},
+    ]
     return {
         "height": 320,
         "encoding": {
@@ -143,13 +142,5 @@ def _chart(lines: list[dict[str, Any]], points: list[dict[str, Any]]) -> dict[st
             "y": {"field": "tflops", "title": "TFLOP/s", **scale},
             "color": {"field": "sku", "type": "nominal", "title": "SKU"},
         },
-        "layer": [
-            {"data": {"values": lines}, "mark": "line"},
-            {
-                "data": {"values": points},
-                "mark": {"type": "point", "filled": True, "size": 120, "opacity": 1},
-                "encoding": {"tooltip": tooltip},
-            },
-            {"data": {"values": points}, "mark": label, "encoding": {"text": {"field": "pool"}}},
-        ],
+        "layer": [{"data": {"values": lines}, "mark": "line"}, *(pools if points else ())],
     }

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from canary.analysis.drift.timeline import Point, Timeline
+from canary.analysis.drift.wording import series_name
 from canary.clock import rfc3339
 from canary.config.base import format_size
 from canary.model.baselines import Baseline
@@ -28,10 +29,11 @@ _NIGHT = {"field": "at", "timeUnit": "utcyearmonthdate", "title": "night"}
 
 def levels(timelines: Sequence[Timeline]) -> Spec:
     """A cell at a glance: each series in percent of its baseline."""
+    several_skus = len({line.key.sku for line in timelines}) > 1
     values: list[Spec] = [
         {
             "at": rfc3339(point.at),
-            "series": f"{line.key.topology} {line.key.sku}",
+            "series": series_name(line.key) if several_skus else line.key.topology,
             "line": number,
             "change": round(point.median / line.reference - 1, 4),
         }
@@ -41,7 +43,8 @@ def levels(timelines: Sequence[Timeline]) -> Spec:
     changes = [value["change"] for value in values]
     scale = {"domain": [min([-0.03, *changes]), max([0.01, *changes])]}
     axis = {"title": None, "format": ".0%", "tickCount": 3, "tickMinStep": 0.01}
-    named = {"field": "series", "sort": None, "title": None, "legend": _LEGEND}
+    legend = _LEGEND | {"columns": 2 if several_skus else _MOST_LINES}
+    named = {"field": "series", "sort": None, "title": None, "legend": legend}
     encoding = {
         "x": _dated([point for line in timelines[:_MOST_LINES] for point in line.points]),
         "y": {"field": "change", "type": "quantitative", "scale": scale, "axis": axis},
@@ -52,7 +55,7 @@ def levels(timelines: Sequence[Timeline]) -> Spec:
     }
     mark = {"type": "line", "strokeWidth": 1.5, "point": len(values) < 15}
     zero = _layer([{}], {"type": "rule", "color": _GREY}, y={"datum": 0})
-    return {"height": 96, "layer": [zero, _layer(values, mark, **encoding)]}
+    return {"height": 64, "layer": [zero, _layer(values, mark, **encoding)]}
 
 
 def over_time(line: Timeline, flaps: Sequence[Event]) -> Spec:

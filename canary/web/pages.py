@@ -11,14 +11,14 @@ from markupsafe import Markup
 from canary.analysis.drift import wording
 from canary.analysis.heat_map import HeatMap
 from canary.config.base import format_duration, format_size
-from canary.model.baselines import BaselineState
+from canary.model.baselines import Baseline, BaselineState
 from canary.model.decisions import Decision
 from canary.model.nodes import Fleet
 from canary.model.reasons import REASONS
 from canary.version import __version__
 from canary.web import capacity, charts, formats
-from canary.web.sections import Section
 from canary.workflows import gates, report
+from canary.workflows.capacity import review
 from canary.workflows.site import Site
 from canary.workflows.survey import Survey, survey
 
@@ -48,9 +48,10 @@ class Pages:
         self, site: Site, fleet: Fleet | None, trends: dict[str, report.Trends] | None = None
     ) -> None:
         """`trends` carries the analysis of the history from one request to the next."""
-        self._site, self._fleet = site, fleet
+        self._site = site
         self._trends = {} if trends is None else trends
         self._cells: dict[str, Cell] = {}
+        self._surveys: dict[str, Survey] = {}
         self._inventory = report.take_inventory(fleet)
         self.cell_names = report.cells(site, self._inventory)
 
@@ -58,8 +59,9 @@ class Pages:
         if name not in self._cells:
             site, (nodes, why) = self._site, self._inventory
             self._trends[name] = report.trends(site, name, self._trends.get(name))
-            seen: Survey = survey(site, name, {n.name for n in nodes or () if n.cell == name})
-            gate = gates.decide_cell(site, name, nodes, why) if name else None
+            members = {node.name for node in nodes or () if node.cell == name}
+            seen = self._surveys[name] = survey(site, name, members)
+            gate = gates.decide_cell(site, name, nodes, why, seen) if name else None
             heat_map = report.cell_heat_map(site, name, self._inventory, seen)
             self._cells[name] = Cell(name, gate, self._trends[name], heat_map)
         return self._cells[name]
@@ -101,9 +103,8 @@ class Pages:
         )
 
     def capacity(self) -> Markup:
-        fleet = None if self._inventory.nodes is None else self._fleet
-        sections: list[Section] = capacity.page(self._site, fleet)
-        return render("capacity", sections=sections)
+        found = review(self._site, self._inventory.nodes, surveys=self._surveys)
+        return render("capacity", sections=capacity.sections(self._site, found))
 
     def document(self, bodies: Mapping[str, Markup], links: Links, **assets: Any) -> str:
         return render(
@@ -121,7 +122,7 @@ class Pages:
     def _baselines(self) -> list[report.BaselineRecord]:
         return report.baseline_records(self._site)
 
-    def _baselines_in(self, state: BaselineState) -> list[Any]:
+    def _baselines_in(self, state: BaselineState) -> list[Baseline]:
         return [record.baseline for record in self._baselines if record.baseline.state is state]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,8 +20,9 @@ from canary.workflows import report
 from canary.workflows.site import Site
 
 # A fleet has ten thousand newest runs. The file holds the most telling of them that fit in this.
-_BYTES_OF_RUNS = 1_500_000
+_BYTES_OF_RUNS = 1_200_000
 _MOST_RUNS = 400
+_RUNS_AT_ONCE = 20  # A log from elsewhere can be large.
 _LONGEST_LOG = 24_000
 _RUNS_OF_A_FINDING = 3
 
@@ -34,8 +36,10 @@ class _Anchors:
         return f"#{name or 'overview'}"
 
     def cell(self, name: str) -> str:
-        known = name in self.cell_names
-        return f"#cell-{self.cell_names.index(name) + 1}" if known else self.page("")
+        if name not in self.cell_names:
+            return self.page("")
+        is_plain = re.fullmatch(r"[A-Za-z0-9_.-]+", name)
+        return f"#cell-{name}" if is_plain else f"#cell{self.cell_names.index(name)}"
 
     def run(self, run_id: int) -> str | None:
         return f"#run-{run_id}" if run_id in self.run_ids else None
@@ -91,8 +95,12 @@ def _run_pages(site: Site, pages: Pages, links: _Anchors) -> Iterator[tuple[int,
     by_cell = [_telling_runs(site, pages, name) for name in pages.cell_names]
     in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_cell))))
     room = _BYTES_OF_RUNS
-    for run_id in list(in_turn)[:_MOST_RUNS]:
-        for record in report.run_records(site, [run_id]):
+    wanted = list(in_turn)[:_MOST_RUNS]
+    for first in range(0, len(wanted), _RUNS_AT_ONCE):
+        some = wanted[first : first + _RUNS_AT_ONCE]
+        records = report.run_records(site, some)
+        for record in sorted(records, key=lambda record: some.index(record.detail.run.id)):
+            run_id = record.detail.run.id
             body = run_page(record._replace(log=_shortened(record.log, run_id)), links)
             room -= len(body.encode(errors="replace"))
             if room < 0:

@@ -1,7 +1,7 @@
 """The capacity review: each pool's headroom and allocation, beside its cell's gate."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
@@ -20,7 +20,7 @@ from canary.telemetry.prometheus import Series
 from canary.workflows.capacity_inputs import Inputs, gather
 from canary.workflows.gates import decide_cell
 from canary.workflows.site import Site
-from canary.workflows.survey import survey
+from canary.workflows.survey import Survey, survey
 
 _GB = 1e9
 
@@ -30,20 +30,26 @@ def review(
     inventory: Sequence[Node] | None,
     cell: str | None = None,
     files: Sequence[Path] = (),
+    surveys: Mapping[str, Survey] | None = None,
 ) -> CapacityReview:
-    """With no inventory, the pools are the hosts that DCGM reports, and allocation is unknown."""
+    """With no inventory, the pools are the hosts that DCGM reports, and allocation is unknown.
+
+    `surveys` are those that the caller has made already, by cell.
+    """
     inputs = gather(site, inventory, cell, files)
     cells: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node in inputs.nodes:
         cells[node.cell][node.pool].append(node)
-    pools = []
+    pools, gates = [], {}
     for name, members in sorted(cells.items()):
         nodes = [node for each in members.values() for node in each]
-        standing = None if inventory is None else _standing(site, name, nodes, inputs.faulty)
+        names = {node.name for node in inventory or () if node.cell == name}
+        seen = (surveys or {}).get(name) or survey(site, name, names)
+        gates[name] = decide_cell(site, name, inventory, seen=seen)
+        standing = None if inventory is None else _standing(site, seen, nodes, inputs)
         pools += [_pool(site, members[pool], inputs, standing) for pool in sorted(members)]
     if inventory is None:
         inputs.notes.append("Without a cluster, allocation is unknown.")
-    gates = {name: decide_cell(site, name, inventory) for name in sorted(cells)}
     return CapacityReview(site.clock.now(), tuple(pools), gates, tuple(inputs.notes))
 
 
@@ -59,10 +65,9 @@ def pool_json(pool: PoolCapacity) -> dict[str, Any]:
 
 
 def _standing(
-    site: Site, cell: str, nodes: Sequence[Node], faulty: set[str]
+    site: Site, seen: Survey, nodes: Sequence[Node], inputs: Inputs
 ) -> tuple[set[str], set[str]]:
     """The nodes with a known fault, and those with a fresh pass for all that is measured."""
-    seen = survey(site, cell, {node.name for node in nodes})
     accused = {
         name
         for finding in seen.findings
@@ -77,7 +82,7 @@ def _standing(
         if (targets := targets_of(site.config.pool(node.pool), node.name))
         and not any(seen.examiner.evidence(node, target).gap for target in targets)
     }
-    return accused | faulty, proven
+    return accused | inputs.faulty, proven - inputs.doubtful
 
 
 def _pool(
@@ -141,10 +146,14 @@ def _fabric(
     if pool.has_network:
         devices = {rail.device for rail in pool.rails.values()}
         by_node: dict[str | None, float] = defaultdict(float)
+        ports: dict[str | None, set[str]] = defaultdict(set)
         for node, series in traffic:
             device = series.labels.get("device")
             if device is None or not devices or device in devices:
                 by_node[node] += series.value
+                ports[node].update([device] if device else devices)
+        # A port with no counter is not an idle port.
+        by_node = {node: total for node, total in by_node.items() if ports[node] >= devices}
         between = len(pool.rails) * busbw.get(Probe.RAIL, 0) or busbw.get(Probe.FABRIC)
         expected = 1 if None in by_node else len(nodes)
         links.insert(0, _share(list(by_node.values()), expected, "a node's traffic", between))

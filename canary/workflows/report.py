@@ -57,11 +57,11 @@ def cells(site: Site, inventory: Inventory) -> list[str]:
     now = site.clock.now()
     with site.store.read() as connection:
         known = {*runs.cells(connection), *(node.cell for node in inventory.nodes or ())}
-        # A cell that no node is in any more is listed while its runs are recent.
-        for cell in set(stored_drift.cells_with_runs(connection)) - known:
-            newest = stored_drift.newest_run_at(connection, cell, now)
-            if newest and (not known or newest > now - site.config.drift.window):
-                known.add(cell)
+        nodeless = set(stored_drift.cells_with_runs(connection)) - known
+        newest = {cell: stored_drift.newest_run_at(connection, cell, now) for cell in nodeless}
+    # Beside cells with nodes, one without is listed only while its runs are recent.
+    since = now - site.config.drift.window
+    known |= {cell for cell, at in newest.items() if at and (not known or at > since)}
     return sorted(known, key=lambda cell: (not cell, natural(cell)))
 
 

@@ -92,7 +92,7 @@ def test_the_table_has_a_row_for_each(fleet, by, rows):
     assert len(series) == rows
     assert sum(row["runs"] for row in series) == 800 * (2 if by == "node" else 1)
     shown = fleet("--by", by).out
-    assert shown.startswith("SIMULATED") and "[closes the gate] All of cell-7 lost" in shown
+    assert "[closes the gate] All of cell-7 lost" in shown
     assert sum(line[-1:] in tuple("▁▂▃▄▅▆▇█") for line in shown.splitlines()) == rows
 
 

@@ -35,7 +35,7 @@ def test_every_metric_and_label_that_they_name_is_exported_and_every_panel_has_d
         for query in (*panels, *rules, *variables):
             labels = set()
             for name in re.findall(r"nccl_canary_\w+", query):
-                exported = prometheus.series(name)
+                exported = prometheus.series(f"{name} >= bool 0")  # The client drops +Inf.
                 assert exported, f"{name} is not exported"
                 labels.update(*(series.labels for series in exported))
             grouped = ",".join(re.findall(r"by \(([^)]*)\)", query))

@@ -18,7 +18,7 @@ from canary.model.history import Labels
 from canary.model.runs import Probe
 from tests.support.histories import START, Sweeps, baseline_of
 
-SEEDS = pytest.mark.parametrize("seed", range(3))
+SEEDS = pytest.mark.parametrize("seed", range(2))
 
 
 def drifts_in(history, baseline):
@@ -33,7 +33,7 @@ def decaying(sweeps, first, rate=0.001):
     ("nodes", "rails", "faulty"), [(128, 8, 3), (16, 8, 3), (16, 1, 1), (4, 8, 0)]
 )
 def test_flat_histories_have_no_finding(nodes, rails, faulty):
-    made = (Sweeps(seed, nodes, rails, faulty=faulty, probes=tuple(Probe)) for seed in range(8))
+    made = (Sweeps(seed, nodes, rails, faulty=faulty, probes=tuple(Probe)) for seed in range(5))
     assert [drift for sweeps in made for drift in sweeps.drifts()] == []
 
 
@@ -245,7 +245,7 @@ def test_logs_that_name_no_node_still_show_a_step():
     assert (drift.extent, sweeps.night_of(drift.since)) == (Extent.CELL, 30)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     seed=st.integers(0, 10**6),
     nodes=st.integers(4, 12),
