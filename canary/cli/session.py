@@ -30,6 +30,7 @@ class Session:
         self.as_json = False
         self.reported = False
         self.clock: Clock = SystemClock()
+        self._store_named = False
 
     def choose(self, **options: object) -> None:
         for name, value in options.items():
@@ -66,14 +67,26 @@ class Session:
 
     def cluster(self, cell: str | None = None) -> tuple["Fleet", "Launcher"]:
         """For a command that launches or gates. Refuses a store that is not the cluster's."""
-        from canary.cluster.identity import require_store
         from canary.cluster.inventory import ClusterFleet
+        from canary.install.placeholders import require_filled_in
         from canary.launch.kubernetes.launcher import KubernetesLauncher
 
         self.require_pools()
-        require_store(self.api, self.config, self.store.id, self.arguments)
+        require_filled_in(self.config)  # NCCL would take a placeholder for a missing HCA.
+        self.require_store()
         launcher = KubernetesLauncher(self.api, self.config, self.clock, self.store.id)
         return ClusterFleet(self.api, self.config, cell), launcher
+
+    def require_store(self) -> None:
+        """Refuses a store that is not the cluster's, and names one that nothing vouches for."""
+        from canary.cluster.identity import require_store
+
+        claimed = require_store(self.api, self.config, self.store.id, self.arguments)
+        if not (claimed or self._store_named):
+            self._store_named = True
+            self.progress(
+                f"No scheduler has claimed this cluster; using the store at {self.store.location}."
+            )
 
     def require_pools(self) -> None:
         if not self.config.pools:

@@ -43,12 +43,14 @@ def publish_store(api: Api, config: Config, store_id: str, location: str = "") -
 
 def require_store(
     api: Api, config: Config, store_id: str, arguments: Sequence[str] = ("COMMAND",)
-) -> None:
-    """Any store will do until a scheduler has run. `arguments` are the refused command's."""
+) -> bool:
+    """False until a scheduler has run, when any store will do. `arguments` are the command's."""
     found = api.find(_path(config))
-    published = (found or {}).get("data", {})
-    if found is None or published.get("id") == store_id:
-        return
+    if found is None:
+        return False
+    published = found.get("data", {})
+    if published.get("id") == store_id:
+        return True
     command = ("canary", *_portable(arguments))
     line = _kubectl(api, config, "exec", f"deploy/{SCHEDULER_DEPLOYMENT}", "--", *command)
     remedy = f"Run it in the scheduler's pod: `{line}`."

@@ -1,4 +1,4 @@
-"""A draft loads as it stands, so what it leaves open must be kept from being installed."""
+"""A draft loads as it stands, so what it leaves open must be kept from being used."""
 
 from collections.abc import Iterator
 

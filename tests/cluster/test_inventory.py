@@ -66,10 +66,10 @@ def test_a_watch_reports_changes_and_a_stale_patch_conflicts(cluster):
 
 def test_another_store_is_refused_with_the_way_to_the_right_one(cluster):
     api, config = cluster.scheduler_api, cluster.config
-    require_store(api, config, "mine")
+    assert not require_store(api, config, "mine")
     publish_store(api, config, "theirs")
     publish_store(api, config, "theirs", "postgresql://canary@db/canary")
-    require_store(api, config, "theirs")
+    assert require_store(api, config, "theirs")
     arguments = ["run", "--db", "postgresql://u:hunter2@h/d", "--rail", "a b", "--db=hunter2"]
     with pytest.raises(StoreError) as refused:
         require_store(api, config, "mine", arguments)

@@ -23,9 +23,10 @@ def check_database(
         )
     with store.write():
         pass
-    if api:
-        require_store(api, config, store.id, ["doctor"])
-    yield Check("database", "pass", f"The store at {store.location} is open and up to date.")
+    detail = f"The store at {store.location} is open and up to date."
+    if api and not require_store(api, config, store.id, ["doctor"]):
+        detail += " No scheduler has claimed this cluster for it yet."
+    yield Check("database", "pass", detail)
 
 
 def check_scheduler(api: Api, config: Config) -> Iterator[Check]:
