@@ -5,7 +5,7 @@ from typing import Any
 
 from canary.config.pools import Pool
 from canary.config.site import Config
-from canary.model.nodes import FAULT_TAINT, PREFIX, Taint
+from canary.model.nodes import FAULT_TAINT, Taint
 
 
 def probe_tolerations(config: Config, pool: Pool) -> list[dict[str, Any]]:
@@ -13,12 +13,7 @@ def probe_tolerations(config: Config, pool: Pool) -> list[dict[str, Any]]:
 
     A taint named after the GPU resource only keeps off pods that need no GPU.
     """
-    keys = (
-        "node.kubernetes.io/unschedulable",
-        FAULT_TAINT,
-        PREFIX + "quarantine",
-        pool.gpu_resource,
-    )
+    keys = ("node.kubernetes.io/unschedulable", FAULT_TAINT, pool.gpu_resource)
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
     if config.join.startup_taint:
         tolerations.append({"key": config.join.startup_taint, "operator": "Exists"})

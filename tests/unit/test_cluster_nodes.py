@@ -37,7 +37,7 @@ def taint(key, effect="NoSchedule", value=""):
     [
         ({}, None),
         ({"cordoned": True, "taints": [taint("node.kubernetes.io/unschedulable")]}, None),
-        ({"taints": [taint("nccl-canary/fault"), taint("nccl-canary/quarantine")]}, None),
+        ({"taints": [taint("nccl-canary/fault")]}, None),
         ({"taints": [taint("nvidia.com/gpu", value="present")]}, None),
         ({"taints": [taint("spot", "PreferNoSchedule")]}, None),
         ({"labels": {"nvidia.com/mig.strategy": "single", "nvidia.com/gpu.replicas": "1"}}, None),
