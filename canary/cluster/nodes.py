@@ -36,12 +36,17 @@ def node_selector(config: Config) -> str:
 
 def pool_of(config: Config, labels: Mapping[str, str]) -> Pool | None:
     """The first that matches. Sharing a GPU renames its product, which must not hide the node."""
-    unshared = {**labels, _PRODUCT: _SHARED_SUFFIX.sub("", labels.get(_PRODUCT, ""))}
+    unshared = {**labels, _PRODUCT: unshared_product(labels.get(_PRODUCT, ""))}
     for candidate in (labels, unshared):
         for pool in config.pools:
             if pool.node_selector.items() <= candidate.items():
                 return pool
     return None
+
+
+def unshared_product(product: str) -> str:
+    """A product label's value without the marks of MIG and of sharing."""
+    return _SHARED_SUFFIX.sub("", product)
 
 
 def read_node(config: Config, raw: Json) -> Node | None:

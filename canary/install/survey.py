@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from canary.cluster.api import Json
+from canary.cluster.nodes import unshared_product
 from canary.model.nodes import PREFIX, Taint
 
 EFA = "vpc.amazonaws.com/efa"
@@ -17,7 +18,6 @@ _PRODUCT_LABELS = (
     "cloud.google.com/gke-accelerator",
 )
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_SHARED_SUFFIX = re.compile(r"(-MIG-.+?)?(-SHARED)?$")
 _RDMA = re.compile(r"rdma|roce|infiniband|hostdev|mlnx|mellanox|/efa$", re.IGNORECASE)
 # As (cell, leaf), for each publisher of topology labels.
 _TOPOLOGY_LABELS = (
@@ -121,7 +121,7 @@ def _read(raw: Json) -> GpuNode | None:
     resource = next((name for name in _GPU_RESOURCES if name in offered), None)
     if label is None and resource is None:
         return None
-    product = (label, _SHARED_SUFFIX.sub("", labels[label])) if label else None
+    product = (label, unshared_product(labels[label])) if label else None
     shared = (
         (product is not None and product[1] != labels[label])
         or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
