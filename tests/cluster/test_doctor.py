@@ -92,16 +92,17 @@ def test_a_sound_install_passes_and_nothing_is_left_behind(cluster, machine, doc
     assert (report.code, report.names("skipped")) == (0, {"prometheus"})
     assert report.names("pass") >= {"rbac", "policy", "admission", "database", "gpus", "rdma"}
     assert report.names("pass") >= {"runtime_class", "programs", "hcas", "memlock"}
+    assert "No scheduler has claimed" in report.said("database")
     assert report.said("policy").count("is in force") == 3
     assert [job.nodes for job in cluster.kubelet.launched] == [("c-idle",)]
     cluster.wait_until_clean()
 
 
-def test_with_no_idle_node_there_is_no_pod_and_no_pass(cluster):
+def test_with_no_idle_node_there_is_no_pod_and_no_pass(cluster, canary):
     cluster.add_nodes("n1")
     cluster.add_tenant("n1", gpus=1)
 
-    result = cluster.canary("doctor")
+    result = canary("doctor")
 
     assert result.code == 3
     assert "pod: Check again when a node is idle." in result.stdout
@@ -185,7 +186,7 @@ def test_an_unbound_policy_and_a_right_too_many_are_found(cluster, doctor):
     assert report.names("fail") == {"policy", "rbac", "scheduler"}
 
 
-def test_the_operators_roles_suffice_to_check_and_to_run(cluster, doctor):
+def test_the_operators_roles_suffice_to_check_and_to_run(cluster, canary, doctor):
     cluster.add_nodes("n1", "n2")
     cluster.create("ServiceAccount", "person", TENANTS)
     person = cluster.plane.service_account_kubeconfig(TENANTS, "person")
@@ -200,7 +201,7 @@ def test_the_operators_roles_suffice_to_check_and_to_run(cluster, doctor):
 
     after = doctor("--no-pod", kubeconfig=person)
     assert after.names("fail") | after.names("unknown") == {"scheduler"}
-    assert cluster.canary("run", "--rail", "a", KUBECONFIG=person).code == 0
+    assert canary("run", "--rail", "a", KUBECONFIG=person).code == 0
 
 
 def test_a_store_that_is_not_the_clusters_fails(cluster, doctor):

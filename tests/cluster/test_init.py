@@ -28,13 +28,13 @@ def init(cli):
     return run
 
 
-def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster, cli):
+def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster, canary, cli):
     cluster.add_nodes("n1", "n2")
     draft = cli("init")
     cluster.config_path.write_text(draft.out)
 
     assert "pools[0].rails: each rail's HCA" in draft.err
-    for command in ("manifests", "doctor"):
+    for command in ("manifests", "doctor", "run"):
         refused = cli(command, "--config", cluster.config_path)
         assert (refused.code, refused.out) == (2, "")
         assert "FILL-IN at image, schedulerImage, pools[0].rails.a.hca" in refused.err
@@ -42,7 +42,7 @@ def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster, cli):
     text = re.sub(r"FILL-IN/nccl-tests\S+", SITE["image"], draft.out)
     text = re.sub(r"FILL-IN/nccl-canary\S+", SITE["schedulerImage"], text)
     cluster.config_path.write_text(text.replace("FILL-IN-", "mlx5_"))
-    assert cluster.canary("run", "--rail", "a").code == 0
+    assert canary("run", "--rail", "a").code == 0
 
 
 def test_it_reads_what_nodes_tell_and_marks_the_rest(cluster, init):

@@ -112,7 +112,9 @@ def start_as_the_deployment(cluster, secret_url):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_an_operators_run_reaches_the_clusters_store_or_none(cluster, make_site, request, database):
+def test_an_operators_run_reaches_the_clusters_store_or_none(
+    cluster, canary, make_site, request, database
+):
     url = None
     if database == "postgresql":
         url = request.getfixturevalue("postgres").new_database()
@@ -120,7 +122,7 @@ def test_an_operators_run_reaches_the_clusters_store_or_none(cluster, make_site,
     cluster.add_nodes("n1", "n2")
     in_pod = start_as_the_deployment(cluster, url)
 
-    refused = cluster.canary("run", "--rail", "a")
+    refused = canary("run", "--rail", "a")
 
     assert refused.code == 2
     assert not cluster.kubelet.launched
@@ -129,11 +131,10 @@ def test_an_operators_run_reaches_the_clusters_store_or_none(cluster, make_site,
     setting = re.search(r"set CANARY_DB to (\S+),", refused.stderr)
     assert bool(setting) == (database == "postgresql")
 
-    followed = cluster.canary(
-        *shlex.split(command), **({"CANARY_DB": setting[1]} if url else in_pod)
-    )
+    followed = canary(*shlex.split(command), **({"CANARY_DB": setting[1]} if url else in_pod))
 
     assert followed.code == 0
+    assert "No scheduler has claimed" not in followed.stderr
     for db, expected in ((in_pod["CANARY_DB"], 1), (cluster.db, 0)):
         with make_site(db).store.read() as connection:
             assert len(runs.by_ids(connection, [1, 2])) == expected

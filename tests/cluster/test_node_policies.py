@@ -65,6 +65,8 @@ def guarded(installation):
         "gpu": PRODUCT,
         "upgraded": PRODUCT,
         "sliced": f"{PRODUCT}-SHARED",
+        "split": f"{PRODUCT}-MIG-1g.10gb",
+        "split-and-sliced": f"{PRODUCT}-MIG-1g.10gb-SHARED",
         "other": f"{PRODUCT}-NVL",
         "cpu": None,
     }.items():
@@ -113,7 +115,8 @@ class TestWithTheGate:
     def test_the_scheduler_changes_only_nodes_of_its_pools(self, guarded):
         patch = RULES["our annotation"][0]
 
-        assert refusal(guarded.api, "sliced", patch) == ""
+        for node in ("sliced", "split", "split-and-sliced"):
+            assert refusal(guarded.api, node, patch) == ""
         for node in ("other", "cpu"):
             assert "only the nodes of its pools" in refusal(guarded.api, node, patch)
 
@@ -171,7 +174,7 @@ def test_by_default_anyone_uncordons(cluster):
     assert refusal(cluster.api, "n1", uncordon()) == ""
 
 
-def test_kubectl_uncordons_a_node_once_it_has_passed_its_gate(cluster):
+def test_kubectl_uncordons_a_node_once_it_has_passed_its_gate(cluster, canary):
     cluster.configure(install={"uncordonGate": True})
     cluster.install()
     cluster.add_nodes("n1", "n2")
@@ -179,7 +182,7 @@ def test_kubectl_uncordons_a_node_once_it_has_passed_its_gate(cluster):
     cordon(cluster.plane, "n1")
     assert "forbidden" in cluster.plane.kubectl("uncordon", "n1").stderr
 
-    assert cluster.canary("gate", "node", "n1").code == 0
+    assert canary("gate", "node", "n1").code == 0
 
     cluster.plane.kubectl("uncordon", "n1")
     assert not cluster.node("n1")["spec"].get("unschedulable")

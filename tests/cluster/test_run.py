@@ -1,4 +1,4 @@
-"""`canary run`, as installed, against the real control plane."""
+"""`canary run` against the real control plane. `cluster.canary` is the installed command."""
 
 import pytest
 import yaml
@@ -11,7 +11,7 @@ def verdicts(result):
     return {node["node"]: node["verdict"] for node in result.json["nodes"]}
 
 
-def test_a_healthy_pair_passes_and_is_stored(cluster, db_url):
+def test_a_healthy_pair_passes_and_is_stored(cluster, canary, db_url):
     cluster.db = db_url
     cluster.add_nodes("n1", "n2")
 
@@ -21,7 +21,8 @@ def test_a_healthy_pair_passes_and_is_stored(cluster, db_url):
     (run,) = result.json["runs"]
     assert (run["verdict"], sorted(run["nodes"]), run["rail"]) == ("pass", ["n1", "n2"], "a")
     assert run["floor"] < run["busbw"] < 50
-    assert "NCCL INFO Using network IB" in cluster.canary("runs", "log", str(run["id"])).stdout
+    assert result.stderr.count("No scheduler has claimed this cluster; using the store at") == 1
+    assert "NCCL INFO Using network IB" in canary("runs", "log", str(run["id"])).stdout
     cluster.wait_until_clean()
 
 
@@ -49,13 +50,13 @@ def test_a_sites_configuration_works_as_it_stands(cluster, shared):
         assert column in heading
 
 
-def test_all_three_probes_cover_an_odd_number_of_nodes(cluster):
+def test_all_three_probes_cover_an_odd_number_of_nodes(cluster, canary):
     cluster.add_nodes("n1", "n2", "n3", leaf="l1")
     cluster.add_nodes("n4", leaf="l2")
     cluster.add_nodes("n5", leaf="l2", cordoned=True)
     nodes = [f"n{index}" for index in range(1, 6)]
 
-    result = cluster.canary("run", "--json")
+    result = canary("run", "--json")
 
     assert result.code == 0
     covered = {
@@ -70,18 +71,18 @@ def test_all_three_probes_cover_an_odd_number_of_nodes(cluster):
     cluster.wait_until_clean()
 
 
-def test_a_retest_tells_the_slow_port_from_its_partner(cluster):
+def test_a_retest_tells_the_slow_port_from_its_partner(cluster, canary):
     cluster.add_nodes("n1", "n2", "n3", "n4", "n5", "n6")
     cluster.hardware.speeds["n2", "mlx5_1"] = 0.5
 
-    result = cluster.canary("run", "--probe", "rail", "--json")
+    result = canary("run", "--probe", "rail", "--json")
 
     assert result.code == 1
     assert {node for node, verdict in verdicts(result).items() if verdict != "pass"} == {"n2"}
     assert {run["rail"] for run in result.json["runs"] if run["verdict"] != "pass"} == {"b"}
 
 
-def test_nodes_that_cannot_be_tested_are_listed_and_never_pass(cluster):
+def test_nodes_that_cannot_be_tested_are_listed_and_never_pass(cluster, canary):
     cluster.add_nodes("n1", "n2", "limits", "claimed")
     cluster.add_tenant("limits", gpus=1)
     cluster.add_claim("claimed")
@@ -92,7 +93,7 @@ def test_nodes_that_cannot_be_tested_are_listed_and_never_pass(cluster):
     cluster.add_nodes("down", ready=False)
     cluster.add_nodes("reserved", taints=[{"key": "team", "effect": "NoSchedule"}])
 
-    result = cluster.canary("run", "--rail", "a", "--json")
+    result = canary("run", "--rail", "a", "--json")
 
     assert result.code == 3
     assert {node["node"]: node["reasons"] for node in result.json["untested"]} == {
@@ -109,10 +110,10 @@ def test_nodes_that_cannot_be_tested_are_listed_and_never_pass(cluster):
     assert {node for job in cluster.kubelet.launched for node in job.nodes} == {"n1", "n2"}
 
 
-def test_a_dry_run_prints_objects_that_the_server_accepts_and_creates_none(cluster):
+def test_a_dry_run_prints_objects_that_the_server_accepts_and_creates_none(cluster, canary):
     cluster.add_nodes("n1", "n2")
 
-    result = cluster.canary("run", "--rail", "a", "--dry-run")
+    result = canary("run", "--rail", "a", "--dry-run")
 
     assert result.code == 0
     kinds = [item["kind"] for item in yaml.safe_load_all(result.stdout)]
@@ -122,11 +123,11 @@ def test_a_dry_run_prints_objects_that_the_server_accepts_and_creates_none(clust
     assert cluster.leftovers() == []
 
 
-def test_nothing_is_launched_from_a_second_store(cluster):
+def test_nothing_is_launched_from_a_second_store(cluster, canary):
     cluster.add_nodes("n1", "n2")
     publish_store(cluster.scheduler_api, cluster.config, "the-schedulers")
 
-    result = cluster.canary("run", "--rail", "a", "--db", cluster.db)
+    result = canary("run", "--rail", "a", "--db", cluster.db)
 
     assert result.code == 2
     assert "-- canary run --rail a`" in result.stderr
