@@ -12,8 +12,11 @@ SCHEDULER_ACCOUNT = "nccl-canary-scheduler"
 _MARKER = "test-policies-loaded"
 
 
-def install(plane, config):
-    """Returns once the policies of this very configuration are in force."""
+def install(plane, config, present=()):
+    """Returns its objects, once their policies are in force.
+
+    Only what differs from `present` is sent. If nothing does, all is, to mend what a test broke.
+    """
     objects = install_objects(config)
     if config.runtime_class:
         objects.append(
@@ -24,11 +27,13 @@ def install(plane, config):
                 "handler": config.runtime_class,
             }
         )
-    plane.kubectl("apply", "-f", "-", stdin=to_yaml(*objects))
+    sent = [item for item in objects if item not in present] or objects
+    plane.kubectl("apply", "-f", "-", stdin=to_yaml(*sent))
     if not config.install.uncordon_gate:
         for kind in ("ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"):
             plane.api.delete(path_of(kind, "nccl-canary-uncordon"))
     wait_for_policies(plane)
+    return objects
 
 
 def wait_for_policies(plane):

@@ -15,6 +15,7 @@ class Installation:
         self.plane = plane
         plane.api.create(path_of("Namespace"), {"metadata": {"name": TENANTS}})
         self._default = Config.model_validate(SITE)
+        self._objects = ()
         self.apply(self._default)
         account = path_of("ServiceAccount", "default", namespace=TENANTS)
         wait_for(lambda: plane.api.find(account), "the tenants' service account")
@@ -23,7 +24,7 @@ class Installation:
 
     def apply(self, config):
         self._applied = config
-        install(self.plane, config)
+        self._objects = install(self.plane, config, self._objects)
         deployment = path_of("Deployment", SCHEDULER_DEPLOYMENT, namespace=NAMESPACE)
         self.plane.api.patch(deployment, {"spec": {"replicas": 0}})
 
