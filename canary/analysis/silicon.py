@@ -24,7 +24,9 @@ _COUNTED = {
 SIGNALS = ("last_xid", "clock_events", "temperature", "ecc_double_bit", "remap_pending",
            "remap_failed", *_COUNTED)  # fmt: skip
 # Without any one of these, a card cannot be called healthy.
-DECISIVE = frozenset({"last_xid", "clock_events", "ecc_double_bit", "remap_failed"})
+DECISIVE = frozenset(
+    {"last_xid", "clock_events", "ecc_double_bit", "remap_pending", "remap_failed"}
+)
 
 
 def name_of(gpu: Gpu) -> str:

@@ -157,8 +157,10 @@ def _fit_json(fit: "Fit", gpus: int) -> dict[str, Any]:
     if pool and pool.allocation.free is not None:
         why = (
             f"The pool {pool.pool} of cell {pool.cell} has the most: {pool.allocation.free} free "
-            f"with no known fault, {pool.allocation.free_proven} of them with fresh passes."
+            f"with no known fault, {pool.allocation.free_proven} of them proven."
         )
+        if pool.allocation.free >= gpus > (pool.allocation.free_proven or 0):
+            why += " The others lack fresh passes or DCGM's readings."
     answer = {"pass": "yes", "fail": "no"}.get(fit.verdict, "unknown")
     place = {"cell": pool and pool.cell, "pool": pool and pool.pool}
     return {"gpus": gpus, "answer": answer, **place, "why": why}

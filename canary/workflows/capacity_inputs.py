@@ -1,6 +1,6 @@
 """Gathers what the capacity review measures. An input that fails becomes a note."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,8 @@ from canary.analysis.silicon import faults_of
 from canary.errors import TelemetryError
 from canary.model.capacity import CardUse
 from canary.model.nodes import Node
+from canary.model.silicon import Gpu
+from canary.store import silicon
 from canary.telemetry.dcgm import Dcgm, Window, whole
 from canary.telemetry.gpu_health import read_gpus
 from canary.telemetry.gpu_use import read_use
@@ -28,6 +30,7 @@ class Inputs:
     nodes: Sequence[Node] = ()
     cards: list[CardUse] = field(default_factory=list)
     faulty: set[str] = field(default_factory=set)  # nodes with a live silicon fault
+    doubtful: set[str] = field(default_factory=set)  # nodes that DCGM should vouch for, and cannot
     # By the query's name in the configuration; each series with its node, if it has one.
     answers: dict[str, dict[Group, list[tuple[str | None, Series]]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -47,6 +50,8 @@ def gather(
             _read_cards(site, dcgm, inputs, window)
     except TelemetryError as error:
         inputs.notes.append(str(error))
+        if site.config.prometheus:
+            inputs.doubtful = {node.name for node in inputs.nodes}
     if site.config.prometheus and inputs.nodes:
         with PrometheusClient(site.config.prometheus) as client:
             _ask(site, client, inputs, inventory or (), window)
@@ -59,7 +64,8 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     located = locate(dcgm, inputs.nodes, present)
     if not located:
         inputs.notes.append("DCGM reports none of these nodes.")
-    inputs.faulty = {gpu.node for gpu in read_gpus(dcgm, located, present) if faults_of(gpu)}
+    gpus = read_gpus(dcgm, located, present)
+    inputs.faulty = {gpu.node for gpu in gpus if faults_of(gpu)}
     skus = {pool.name: site.catalog.skus.get(pool.sku) for pool in site.config.pools}
     links = {}
     for node in inputs.nodes:
@@ -68,11 +74,34 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     for link in sorted(set(links.values())):
         some = {uuid: node for uuid, node in located.items() if links[node] == link}
         inputs.cards += read_use(dcgm, some, link, window, lately)
+    _doubt(site, inputs, gpus)
     most = max((card.samples for card in inputs.cards), default=0)
     if 0 < most < (window.end - window.start) / window.step / 2:
         inputs.notes.append(
             f"DCGM covers little of `capacity.window`; samples of each card: at most {most}."
         )
+
+
+def _doubt(site: Site, inputs: Inputs, gpus: Sequence[Gpu]) -> None:
+    """A card that DCGM leaves out may be faulty or full, and so is not proven free."""
+    with site.store.read() as connection:
+        recorded = {u: {*s.last, *s.counts} for u, s in silicon.last_scrapes(connection).items()}
+    unjudged = {
+        gpu.node
+        for gpu in gpus
+        if gpu.last_xid in site.config.silicon.hardware_xids
+        and gpu.last_xid not in recorded.get(gpu.uuid, ())
+    }
+    read = Counter(card.node for card in inputs.cards if card.holds_memory is not None)
+    unread = {node.name for node in inputs.nodes if read[node.name] < node.gpus}
+    # A site may have Prometheus and no DCGM, but that cannot be told from an exporter's outage.
+    inputs.doubtful = unjudged | unread
+    for names, what in (
+        (unjudged, "Nodes with a hardware XID that `canary health` has yet to record"),
+        (unread if gpus else (), "Nodes with cards whose memory DCGM does not report"),
+    ):
+        if names:
+            inputs.notes.append(f"{what}: {len(names)}, such as {min(names)}.")
 
 
 def _ask(

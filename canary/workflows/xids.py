@@ -107,7 +107,8 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> Examination:
             f"{xid.subject} on {node.name}: XID {xid.data['code']} at {rfc3339(xid.at)}, which "
             f"counts until the node reboots or until {rfc3339(xid.at + live_for)}."
         )
-    return Examination(tuple(faults), expected and bool(open_here) and not gpus, note)
+    blind = expected and any(not _in_sight(finding.subject, node, gpus) for finding in open_here)
+    return Examination(tuple(faults), blind, note)
 
 
 def open_xid_findings(connection: Connection) -> list[Finding]:
@@ -157,6 +158,12 @@ def _since_the_last_xid(site: Site, node: Node, dcgm: "Dcgm") -> "Dcgm":
     if xids and isinstance(dcgm, Saved):
         return dcgm.within(Window(xids[-1].at - timedelta(milliseconds=1), site.clock.now()))
     return dcgm
+
+
+def _in_sight(uuid: str, node: Node, gpus: Sequence[Gpu]) -> bool:
+    """A card that is not reported may be off the bus. Only a full set shows it was replaced."""
+    watched = {gpu.uuid: gpu.last_xid is not None for gpu in gpus}
+    return watched.get(uuid, sum(watched.values()) >= max(node.gpus, 1))
 
 
 def _coverage(node: Node, gpus: Sequence[Gpu]) -> str:

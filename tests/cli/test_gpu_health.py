@@ -121,6 +121,18 @@ def test_an_xid_holds_the_gate_until_a_reboot_or_for_a_while(make_site, db_url, 
     assert examine(site, node, [before]).blind
 
 
+def test_the_gate_is_blind_while_the_accused_card_is_out_of_sight(make_site, sqlite_url, save):
+    site, node = make_site(sqlite_url), Node("n1", "h100", "c1", gpus=2)
+    examine(site, node, [save(card("n1", 0, xid=79), card("n1", 1))])
+    assert examine(site, node, [save(card("n1", 1))]).blind
+    assert examine(site, node, [save(card("n1", 0, xid=None, count=None), card("n1", 1))]).blind
+    assert not examine(site, node, [save(card("n1", 1), card("n1", 2))]).blind
+
+
+def test_a_card_whose_pending_remaps_are_not_measured_is_not_healthy(health):
+    assert health(card("n1", 0, ROW_REMAP_PENDING=None)).code == 3
+
+
 def test_the_same_count_long_after_is_another_xid(make_site, sqlite_url, clock, save):
     site, node = make_site(sqlite_url), Node("n1", "h100", "c1")
     counted = card("n1", 0, xid=79, count=1, labels={"window_size_in_ms": 300_000})

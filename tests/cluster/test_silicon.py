@@ -318,3 +318,13 @@ def test_capacity_sets_allocation_beside_use_and_fits_only_proven_free_cards(
     assert (answer.code, answer.json["fits"]["answer"]) == (0, "yes")
     assert answer.json["gates"][0]["decision"] == "unknown"
     assert [canary("capacity", "--fits", gpus).code for gpus in (20, 28)] == [3, 1]
+
+    for doubt in ({"FB_USED": None}, {"xid": 79}):
+        saved = cluster.folder / "pages.prom"
+        others = (node_cards(name, cards.get(name), **idle) for name in names if name != "c3")
+        saved.write_text(page(node_cards("c3", {0: doubt}, **idle), *others))
+        unsure = canary("capacity", "--fits", 19, "--metrics", saved, "--json")
+        assert (unsure.code, unsure.json["pools"][0]["allocation"]["free_proven"]) == (3, 11)
+        assert "such as c3" in " ".join(unsure.json["notes"])
+    cluster.configure(prometheus={"url": f"http://127.0.0.1:{free_port()}"})
+    assert canary("capacity", "--fits", 1).code == 3

@@ -47,7 +47,7 @@ def decode_scrapes():
         load = 1 if minute % 60 < 20 else 0.2
         use = {"SM_ACTIVE": 1 if minute == -90 else 0.15 * load, "DRAM_ACTIVE": 0.6 * load}
         samples = [s for n in DECODERS for s in node_cards(n.name, labels=SERVER, **use)]
-        samples = [s for s in samples if s[0].endswith(("_ACTIVE", "_TEMP"))]
+        samples = [s for s in samples if s[0].endswith(("_ACTIVE", "_TEMP", "_FB_USED"))]
         elapsed = 60 * (minute + 180)
         for node in DECODERS:
             for device in [*(rail["hca"] for rail in POOL["rails"].values()), "storage_0"]:
@@ -116,6 +116,10 @@ def test_headroom_is_the_least_of_four_each_at_its_95th_percentile(site, clock):
     roof, (point,) = (layer["data"]["values"] for layer in chart["layer"][:2])
     assert max(corner["tflops"] for corner in roof) == 989
     assert point["tflops"] == pytest.approx(0.15 * 989)
+
+    one_port = 'rate(node_infiniband_port_data_transmitted_bytes_total{device="mlx5_0"}[10m])'
+    partial = review(site(simulated=True, queries={"traffic": one_port}), DECODERS)
+    assert partial.pools[0].unknown == ["fabric"]
 
 
 def test_a_sites_own_query_is_used_and_a_broken_one_leaves_its_input_unknown(site):
