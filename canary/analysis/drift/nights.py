@@ -108,7 +108,7 @@ class Nights:
     def swept(self, runs: Mask) -> Mask:
         """False for a night of retests of one node, in a cell that has proper sweeps."""
         run_count = np.bincount(self.night[runs], minlength=self.count)
-        of_one_node = self._visits(runs).max(axis=1, initial=0) > run_count / 2
+        of_one_node = self._visits(runs).max(axis=1, initial=0) > 0.7 * run_count
         is_exception = run_count[of_one_node].sum() < 0.75 * run_count.sum()
         swept: Mask = ~(of_one_node & is_exception)
         return swept
