@@ -68,6 +68,7 @@ def shortfall(failures: list[Trial]) -> str:
     """Slow trials' figure beside the limit that the last of them missed."""
     judgement = failures[-1].run.judgement
     alike = [trial.run for trial in failures if trial.run.key == failures[-1].run.key]
+    alike = [run for run in alike if run.judgement.baseline_id == judgement.baseline_id]
     busbw = median(run.judgement.busbw or 0 for run in alike)
     if judgement.baseline and judgement.baseline_limit and busbw < judgement.baseline_limit:
         return (
@@ -149,9 +150,13 @@ def _next_step(fault: Fault, cause: str) -> str:
     if fault.kind is Kind.PATH:
         nodes = "".join(f" --node {node}" for node in fault.nodes)
         return f"Trace the route and check its links' counters, then run `canary run{nodes}{rail}`."
+    if fault.kind is Kind.FLEET:
+        return (
+            "See what changed with `canary drift`. Undo it and run `canary run`, or approve a "
+            "lower baseline and run `canary runs rejudge`."
+        )
     check = {
         Kind.LEAF: "Check the leaf switch and its uplinks",
         Kind.RAIL: "Check the rail's switches and its entry in the configuration",
-        Kind.FLEET: "See what changed with `canary drift`; undo it or approve a new baseline",
     }[fault.kind]
     return f"{check}, then run `canary run{rail}`."

@@ -13,8 +13,8 @@ from canary.analysis.ledger import Ledger
 from canary.analysis.needs import CANNOT_TELL, NO_PARTNER, Assessor, Conclusion, Need, combined
 from canary.analysis.pairing import Matchmaker, Wants
 from canary.config.site import Config
-from canary.model.findings import Event, EventKind, Finding, Origin
-from canary.model.jobs import Assignment, Request
+from canary.model.findings import Event, Finding, Origin
+from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Node
 from canary.model.runs import Probe, Run, Verdict
 
@@ -81,6 +81,10 @@ def plan_after(
         if node is None:
             result.settled[request.id] = Conclusion(Verdict.UNKNOWN, ("node_deleted",))
             continue
+        # Someone may be resetting its GPUs, so only a person's request may take them.
+        if node.quarantined and request.trigger not in (Trigger.RETURN_TO_SERVICE, Trigger.MANUAL):
+            result.settled[request.id] = Conclusion(Verdict.UNKNOWN, ("quarantined",))
+            continue
         progress = _assess(assessor, request, node, config)
         if progress.needs and now < request.deadline:
             unfinished.append(progress)
@@ -92,7 +96,7 @@ def plan_after(
             result.settled[request.id] = combined(progress.done)
 
     wants, priority = _gather(unfinished, assessor, by_name, now)
-    withdrawn = _withdrawn(nodes, diagnosis, events)
+    withdrawn = _withdrawn(nodes, diagnosis)
     matchmakers = {
         name: Matchmaker(
             config.pool(name),
@@ -171,18 +175,17 @@ def _gather(
         for need in progress.needs:
             for witness in assessor.witnesses(progress.request, need.target) if need.retest else ():
                 name = witness.target.node
-                if name in nodes and nodes[name].pool == progress.node.pool:
+                other = nodes.get(name)
+                if other and other.pool == progress.node.pool and not other.quarantined:
                     wants.setdefault(name, Wants()).add(witness)
                     priority.setdefault(name, progress.request.trigger.priority)
     return wants, priority
 
 
-def _withdrawn(nodes: Sequence[Node], diagnosis: Diagnosis, events: Sequence[Event]) -> set[str]:
+def _withdrawn(nodes: Sequence[Node], diagnosis: Diagnosis) -> set[str]:
     """Nodes in quarantine or with a GPU fault, which are lent to nobody as partners."""
-    changes = (EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
-    last = {event.node: event.kind for event in events if event.kind in changes}
     return {
-        *(node.name for node in nodes if node.cordoned and last.get(node.name) is changes[0]),
+        *(node.name for node in nodes if node.quarantined),
         *(name for f in diagnosis.open if f.origin is Origin.SILICON for name in f.nodes),
     }
 

@@ -191,11 +191,10 @@ def inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | Non
     """The nodes; or None, and why there are none to be had."""
     if not session.config.pools:
         return None, "No configuration with pools was given."
-    from canary.cluster.identity import require_store
     from canary.cluster.inventory import ClusterFleet
 
     try:
-        require_store(session.api, session.config, session.store.id, session.arguments)
+        session.require_store()
         # All cells only for a name that has no node, to suggest another.
         nodes = ClusterFleet(session.api, session.config, cell).nodes()
         return nodes or ClusterFleet(session.api, session.config).nodes(), ""

@@ -13,6 +13,7 @@ from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.errors import ConfigError
 from canary.model.nodes import Node, Taint
+from canary.model.silicon import QUARANTINE
 
 _PRODUCT = "nvidia.com/gpu.product"
 _SHARED_SUFFIX = re.compile(r"(-MIG-.+?)?(-SHARED)?$")
@@ -84,6 +85,7 @@ def read_node(config: Config, raw: Json) -> Node | None:
         gpus=pool.gpus if shared else gpus,
         obstacle=obstacle,
         obstacle_detail=detail,
+        quarantined=QUARANTINE in labels,
     )
 
 

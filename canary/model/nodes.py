@@ -46,6 +46,7 @@ class Node:
     gpus_allocated: int = 0  # to tenants; our own probes do not count
     obstacle: str | None = None  # the reason code that keeps a probe off the node now
     obstacle_detail: str = ""
+    quarantined: bool = False
 
     @property
     def state(self) -> NodeState:

@@ -128,6 +128,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                          "Check the RDMA device plugin, and the pool's `resources`."),
         "tainted": ("The node has a taint that probes do not tolerate.",
                     "Add it to the pool's `tolerations` if probes may run there."),
+        "quarantined": ("The node is in quarantine, so the scheduler leaves it alone.",
+                        "After the repair, run `canary gate node NODE`."),
         "no_partner": ("No suitable idle node was there to test with.",
                        "Free another node of the same pool and cell."),
         "cannot_tell": ("It failed, but no partner known to be good could show whose fault it is.",

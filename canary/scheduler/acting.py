@@ -8,6 +8,7 @@ from typing import NamedTuple
 from canary.analysis.scope import BLAMING
 from canary.cluster.api import Api, Json
 from canary.cluster.editing import edit_node, post_event, taints_of, with_taint, without_taints
+from canary.cluster.errors import ApiError
 from canary.model.findings import Finding, Origin
 from canary.model.jobs import Request
 from canary.model.nodes import FAULT_TAINT, PREFIX, Node, Taint
@@ -33,6 +34,7 @@ _UNREACHED = {
     "interrupted",
     "no_partner",
     "node_deleted",
+    "quarantined",
     "superseded",
 }
 _EVENTS = {
@@ -61,6 +63,7 @@ def act(site: Site, api: Api, nodes: Sequence[Node], settled: Iterable[Request] 
 
     said: list[str] = []
     told: dict[str, str | None] = {}
+    refusals: list[ApiError] = []
     cells = defaultdict(list)
     for node in nodes:
         cells[node.cell].append(node)
@@ -77,11 +80,17 @@ def act(site: Site, api: Api, nodes: Sequence[Node], settled: Iterable[Request] 
             tainted = any(taint.key == FAULT_TAINT for taint in node.taints)
             taint = name in to_taint or (tainted and name in at_fault)
             if name in concluded or marked.get(name) != memo or taint != tainted:
-                said += _apply(api, node, mark, taint=taint)
+                try:
+                    said += _apply(api, node, mark, taint=taint)
+                except ApiError as error:  # One refused node must not keep the others waiting.
+                    refusals.append(error)
+                    continue
             if marked.get(name) != memo:
                 told[name] = memo
     if told:
         _remember(site, told)
+    if refusals:
+        raise refusals[0]
     return said
 
 

@@ -93,6 +93,7 @@ class _Waiter:
         clock = self.site.clock
         answered_at = clock.now()
         while not interrupted.is_set():
+            began = clock.now()
             try:
                 tick = self._tick()
             except UnavailableError as error:
@@ -104,7 +105,8 @@ class _Waiter:
                 answered_at = clock.now()
                 if not tick.open_requests and self.dispatcher.own_jobs() <= {JobState.COLLECTED}:
                     return "", ""
-                if answered_at >= deadline:
+                # A tick that began earlier has not yet had the planner's own answer.
+                if began >= deadline:
                     return "deadline", "The time limit has passed."
             clock.sleep(self.poll_s)
         return "interrupted", "Interrupted."

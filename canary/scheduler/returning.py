@@ -10,6 +10,7 @@ from canary.cluster.api import Api, Json
 from canary.cluster.editing import edit_node, post_event, taints_of, without_taints
 from canary.cluster.nodes import read_node
 from canary.cluster.paths import path_of
+from canary.errors import ClusterError
 from canary.launch import Launcher
 from canary.model.decisions import Answer, Decision
 from canary.model.jobs import Trigger
@@ -81,14 +82,17 @@ def gate_node(
             if released and done:
                 post_event(api, released, "CanaryReturnedToService", " ".join(done))
             nodes = fleet.nodes()
-    done += act(site, api, [other for other in nodes if other.cell == node.cell], [request])
+    try:
+        done += act(site, api, [other for other in nodes if other.cell == node.cell], [request])
+    except ClusterError as error:
+        done.append(f"The nodes' annotations were not updated: {error}")
     return replace(decision, notes=(*decision.notes, *done))
 
 
 def _release(site: Site, raw: Json, cordon: str | None, done: list[str], *, uncordon: bool) -> Json:
     """The patch that takes off what is ours. `done` gets a sentence for each part."""
     done.clear()
-    ours = {FAULT_TAINT, QUARANTINE, site.config.join.startup_taint or FAULT_TAINT}
+    ours = {FAULT_TAINT, site.config.join.startup_taint or FAULT_TAINT}
     metadata: Json = {}
     spec: Json = {}
     if lifted := [taint["key"] for taint in taints_of(raw) if taint["key"] in ours]:

@@ -190,6 +190,16 @@ def test_first_runs_keep_to_the_partners_asked_for():
     assert [job.nodes for job in plan_now(cell, asked).assignments] == [("n000", "n001")]
 
 
+def test_a_quarantined_node_is_tested_only_when_a_person_asks():
+    cell = quiet_cell(4)
+    cell.nodes["n000"] = replace(cell.nodes["n000"], quarantined=True)
+    sweep = cell.sweep()
+    assert not_passed(sweep) == {"n000": ("unknown", ("quarantined",))}
+    assert all("n000" not in run.nodes for run in sweep.runs)
+    asked = cell.request(["n000"], trigger=Trigger.RETURN_TO_SERVICE)
+    assert cell.sweep(asked).verdicts() == {"pass": 1}
+
+
 def test_pools_never_share_a_job():
     cell = quiet_cell(4)
     other = cell.config.pools[0].model_copy(update={"name": "other"})
