@@ -1,6 +1,7 @@
 """Reads and writes what happened to nodes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import Connection, select
@@ -37,7 +38,7 @@ def search(
         [query] if nodes is None else [query.where(events.c.node.in_(c)) for c in chunks(nodes)]
     )
     found = [
-        Event(**row._asdict() | {"kind": EventKind(row.kind)})
+        replace(Event(**row._asdict()), kind=EventKind(row.kind))
         for part in queries
         for row in connection.execute(part)
     ]

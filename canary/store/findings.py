@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
 from canary.model.findings import Finding, Kind, Origin
 from canary.store.lookup import could_be_id
@@ -60,11 +60,11 @@ def _select(
 ) -> list[Finding]:
     same = [findings.c[name] == str(value) for name, value in equal.items() if value is not None]
     rows = connection.execute(select(findings).where(condition, *same).order_by(findings.c.id))
-    return [
-        Finding(
-            **row._asdict()
-            | {name: tuple(getattr(row, name)) for name in ("nodes", "likely_causes", "evidence")}
-            | {"kind": Kind(row.kind), "origin": Origin(row.origin)}
-        )
-        for row in rows
-    ]
+    return list(map(_finding, rows))
+
+
+def _finding(row: Row[*tuple[Any, ...]]) -> Finding:
+    values = row._asdict()
+    values.update({name: tuple(values[name]) for name in ("nodes", "likely_causes", "evidence")})
+    values.update(kind=Kind(row.kind), origin=Origin(row.origin))
+    return Finding(**values)

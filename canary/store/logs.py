@@ -40,4 +40,5 @@ def text_of(connection: Connection, log_id: int | None) -> str | None:
 
 
 def name_of(connection: Connection, log_id: int | None) -> str | None:
-    return connection.scalar(select(logs.c.name).where(logs.c.id == log_id))
+    name: str | None = connection.scalar(select(logs.c.name).where(logs.c.id == log_id))
+    return name

@@ -24,7 +24,11 @@ from canary.store.schema.runs import (
 )
 
 _DAY_S = 86_400
-_VERDICTS, _PROBES, _SOURCES = ({m.value: m for m in kind} for kind in (Verdict, Probe, Source))
+# Quicker than calling the enums, which counts over thousands of runs.
+_VERDICTS = {verdict.value: verdict for verdict in Verdict}
+_PROBES = {probe.value: probe for probe in Probe}
+_SOURCES = {source.value: source for source in Source}
+_Row = Row[*tuple[Any, ...]]
 _JUDGED = ("verdict", "reasons", "busbw", "floor", "baseline", "baseline_id", "baseline_limit")
 
 
@@ -120,7 +124,7 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
     """Oldest first. An id that is not there is left out."""
     ordered = sorted(filter(could_be_id, run_ids))
     members: dict[int, list[int]] = defaultdict(list)
-    rows: list[Row[Any]] = []
+    rows: list[_Row] = []
     plain = ("id", "at", "source", "probe", "rail", "cell", "series_id", "setup_id")
     of_runs = select(*(runs.c[name] for name in (*plain, *_JUDGED, "proven")))
     of_nodes = select(run_nodes.c.run_id, run_nodes.c.state_id).order_by(*run_nodes.primary_key)
@@ -184,7 +188,9 @@ def _judgement(verdict: str, reasons: str, *figures: Any) -> Judgement:
     return Judgement(_VERDICTS[verdict], tuple(reasons.split(",")) if reasons else (), *figures)
 
 
-def _rows_by_id(connection: Connection, query: Select[Any], ids: Iterable[int]) -> list[Row[Any]]:
+def _rows_by_id(
+    connection: Connection, query: Select[*tuple[Any, ...]], ids: Iterable[int]
+) -> list[_Row]:
     """`query` selects the id first."""
     id_column = query.selected_columns[0]
     return [

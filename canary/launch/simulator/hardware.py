@@ -162,7 +162,8 @@ class SimulatedHardware:
     def _info_lines(
         self, nodes: Sequence[str], hosts: Sequence[str], gpus: int, route: _Route
     ) -> list[str]:
-        lines, ranks = [], len(nodes) * gpus
+        lines: list[str] = []
+        ranks = len(nodes) * gpus
         for index, (node, host) in enumerate(zip(nodes, hosts, strict=True)):
             rank = index * gpus
             hcas = "".join(f"[{number}]{hca}:1/IB " for number, hca in enumerate(route.hcas[node]))
