@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate
+from math import sqrt
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
@@ -25,6 +26,10 @@ FAR_APART = 1.2
 # under the share that stays fast with a third of the nodes slow: 67%, 44%, 30% and 20%.
 _SUPPORT = (0.33, 0.22, 0.1, 0.05)
 _MAD_TO_DEVIATION = 1.4826
+_HEALTHY_SHARE = 2 / 3  # of the nodes, in the worst fleet that a figure must withstand
+_A_LITTLE_FASTER = (1.03, 1.1)  # beyond noise, and short of absurd
+_WIDE_TOLERANCE = 0.04
+_FEW_RUNS = 30
 
 
 class Sample(NamedTuple):
@@ -72,6 +77,13 @@ def learn(
     needed = _TOLERANCE_IN_SPREADS * spread / (1 + len(level) ** -0.5)
     lower = [vote for vote in near if vote.busbw < level[0].busbw]
     higher = [vote for vote in near if vote.busbw > level[-1].busbw]
+    if faster := _perhaps_the_healthy_ones(higher, near, busbw):
+        notes.append(
+            f"Most runs are near {busbw:.1f} GB/s, but {_names(_nodes(faster))} reached "
+            f"{_centre(faster)[0]:.1f}. Either that was a freak or the rest are slow, and there "
+            "are too few runs to tell. Measure again, with more nodes or in other groups."
+        )
+        return Learned(None, 0, tuple(notes))
     reach_it = _nodes(level)
     blameless = [vote for vote in lower if reach_it.issuperset(vote.sample.nodes)]
     if varies_by_pair and _weight(blameless) >= 0.15 * _weight(near):
@@ -93,6 +105,12 @@ def learn(
     if len(level) == 1:
         notes.append("The figure rests on one run, so its spread is not known.")
     tolerance = min(max(needed, MIN_TOLERANCE), MAX_TOLERANCE)
+    if tolerance > _WIDE_TOLERANCE and len(level) < _FEW_RUNS:
+        slowest = _nodes(vote for vote in level if vote.busbw < busbw * (1 - MIN_TOLERANCE))
+        notes.append(
+            f"The tolerance of {tolerance:.1%} is wide, and {count_runs(level)} cannot tell noise "
+            "from slow nodes." + (f" Before approving, check {_names(slowest)}." if slowest else "")
+        )
     evidence = tuple(vote.sample for vote in level)
     return Learned(Figure(busbw, spread, tolerance, evidence), 0, tuple(notes))
 
@@ -171,6 +189,15 @@ def _highest_supported(votes: list[_Vote]) -> list[_Vote]:
     level = next(filter(supported, _levels(votes)), votes)
     upper = _upper_cluster(level)
     return upper if upper and supported(upper) else level
+
+
+def _perhaps_the_healthy_ones(higher: list[_Vote], votes: list[_Vote], busbw: float) -> list[_Vote]:
+    """Faster runs, if a fleet with a slow third could by chance have no more healthy groups."""
+    least, most = _A_LITTLE_FASTER
+    faster = [vote for vote in higher if least <= vote.busbw / busbw <= most]
+    chance = _HEALTHY_SHARE ** min(len(votes[0].sample.nodes), len(_SUPPORT))
+    expected = chance * _groups(votes)
+    return faster if _groups(faster) >= expected - 3 * sqrt(expected * (1 - chance)) else []
 
 
 def _upper_cluster(votes: list[_Vote]) -> list[_Vote]:

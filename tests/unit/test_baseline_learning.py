@@ -75,3 +75,27 @@ def test_of_two_levels_the_slow_one_is_never_proposed(fast_nodes, expected):
 def test_two_groups_of_four_are_enough():
     figure = learn([Sample(380, tuple("abcd")), Sample(382, tuple("efgh"))]).figure
     assert (figure.busbw, figure.tolerance) == (381, 0.025)
+
+
+def groups_of(together, speeds):
+    return [
+        Sample(speed, tuple(f"g{group}-{node}" for node in range(together)))
+        for group, speed in enumerate(speeds)
+    ]
+
+
+def test_one_faster_group_among_few_may_be_the_only_healthy_one():
+    learned = learn(groups_of(4, [95 + number / 50 for number in range(11)] + [100]))
+    assert (learned.figure, learned.missing_nodes) == (None, 0)
+    assert "g11-0, g11-1, g11-2, g11-3 reached 100.0" in learned.notes[0]
+
+
+@pytest.mark.parametrize(("together", "count", "high"), [(2, 15, 105), (4, 60, 105), (4, 15, 119)])
+def test_one_run_that_a_slow_third_cannot_explain_is_a_freak(together, count, high):
+    assert learn(groups_of(together, [100] * count + [high])).figure.busbw == 100
+
+
+def test_a_wide_tolerance_from_few_runs_names_the_nodes_to_check():
+    learned = learn(singles([93.3, 94.6, 96.3, 98.7, 98.9, 100.0, 101.1, 101.8, 102.6]))
+    assert "cannot tell noise from slow nodes" in learned.notes[0]
+    assert "check n0, n1, n2." in learned.notes[0]
