@@ -7,24 +7,32 @@ REMOVED = "[removed]"
 
 _WORDS = (
     "token", "secret", "passw", "passphrase", "credential", "key", "auth", "cookie", "_pass",
-    "_pwd", "signature", "precondition_transports",
+    "_pwd", "signature", "webhook", "precondition_transports",
 )  # fmt: skip
 _WORD = "|".join(_WORDS)
 _VALUE = r"""(?:\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|(?:[^\s"\\]|\\[^\s"])++)"""
 _TOKEN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "nvapi-", "xox", "sk-")
 # Every match of a rule holds one of these.
-_CUES = (*_WORDS, *_TOKEN_PREFIXES, "bearer ", "://", r":\/\/", "sig=", "akia", "asia", "eyj")
+_CUES = (
+    *_WORDS, *_TOKEN_PREFIXES, "bearer ", "://", r":\/\/", "sig=", "akia", "asia", "eyj",
+    "sshpass ", " login ",
+)  # fmt: skip
 # What the first group matches stays.
 _RULES = tuple(
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(\bbearer +|authorization\W{1,4}basic +)[\w.~+/=\\-]{8,}",
-        # A line of `env` output: the value runs to the end of the line, spaces and all.
-        rf"(?m)(^\w{{0,80}}(?:{_WORD})\w{{0,80}}=).+",
+        # A line of `env` output, bare or labelled: its value runs to the end, spaces and all.
+        rf"(?m)(^(?: *+(?:\d++:|\[\S++|>) *+)?\w{{0,80}}(?:{_WORD})\w{{0,80}}=).+",
         rf"((?:{_WORD})[\w.-]{{0,80}}+(?: ?= ?| set by environment to )){_VALUE}",
-        # A host's name can end in such a word, before its failure line.
-        rf"""((?:{_WORD})(?:ord|d|s|_id)?(?:["']: *|: +))(?!Test |[\[{{]){_VALUE}""",
+        # A host's name can end in such a word, before its failure line or, with pdsh, a row.
+        rf"""((?:{_WORD})(?:ord|d|s|_id)?(?:["']: *|: +))(?!Test |[\[{{]|\d+ +\d){_VALUE}""",
         rf"""(--[\w-]{{0,40}}(?:{_WORD})(?:ord|d|s)?(?: +|",\s*))(?!-){_VALUE}""",
+        # A pod's manifest has the name and the value on two lines.
+        rf"""(\bname"?: ?"?\w{{0,80}}(?:{_WORD})\w{{0,80}}+"?,?\s*+"?value"?: ?){_VALUE}""",
+        rf"((?:\bsshpass| login\b.{{0,200}}?) -p ?){_VALUE}",
+        rf"(\bcurl\b.{{0,200}}? (?:-u|--user) [^\s:]{{1,200}}:){_VALUE}",
+        r"(://)[\w-]{20,500}+(?=@)",
         r"(:\\?/\\?/[^\s:/@]{0,200}:)[^\s/]{1,500}(?=@)",
         r"([?&]sig=)[^\s&\"']+",
         r"()\b(?:hf_|gh[pos]_|github_pat_|glpat-|nvapi-|xox[abp]-|sk-(?=[\w-]{0,12}\w{20}))"
@@ -34,10 +42,17 @@ _RULES = tuple(
     )
 )
 _OPENING = re.compile(
-    r'(?P<env>"env"[\s>]*:[\s>]*\[)|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----'
+    r'(?P<env>"env"[\s>]*:[\s>]*\[)|(?P<escaped>\\"env\\" ?: ?\[)'
+    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
 )
 # The inside of the list: strings, which may hold brackets or be cut, and what is between them.
-_ENV_BODY = re.compile(r'(?:"(?:[^"\\\n]|\\.?)*+"?|\[[^\]"\n]*+\]|[^"\]#])*+')
+# A terminal that wraps lines puts part of a string between them, so few marks end the list.
+_ENV_BODY = re.compile(
+    r'(?:"(?:[^"\\\n]|\\.?)*+"?|\[[^\]"\n]*+\]|[^"\]#]|\](?! *+(?:,? *+$|, *+"|\}))|#(?=\S))*+',
+    re.MULTILINE,
+)
+# A log collector wraps the document in a string of its own, on one line.
+_ESCAPED_ENV_BODY = re.compile(r'(?:(?!\], ?\\"nccl_version).)*+')
 _KEY_BODY = re.compile(r"(?:(?!-----END |NCCL |# ).|\n)*+")
 
 
@@ -111,12 +126,14 @@ def _without_sections(blocks: Iterable[str]) -> Iterator[str]:
                 if block[position] == "#":  # the section was cut, and a text log goes on
                     kept.append("\n")
                 body = None
-            possible = '"env"' in block or "PRIVATE KEY" in block
+            possible = '"env' in block or "PRIVATE KEY" in block
             opening = _OPENING.search(block, position) if possible else None
             if not opening:
                 kept.append(block[position:])
                 break
             kept.append(block[position : opening.end()])
             position = opening.end()
-            body = _ENV_BODY if opening["env"] else _KEY_BODY
+            body = {"env": _ENV_BODY, "escaped": _ESCAPED_ENV_BODY}.get(
+                opening.lastgroup or "", _KEY_BODY
+            )
         yield "".join(kept)

@@ -27,6 +27,14 @@ KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nhunter2\n-----END OPENSSH " + "
         "a:1:2 [0] NCCL INFO NCCL_PLUGIN_TOKEN set by environment to hunter2",
         "using hf_" + "hunter2" * 5,
         KEY,
+        " 0: DB_PASSWORD=two words hunter2",
+        "    - name: HF_TOKEN\n      value: hunter2",
+        '{"name":"HF_TOKEN","value":"hunter2"}',
+        "+ sshpass -p hunter2 ssh gpu02",
+        "+ docker login -u me -p hunter2 registry",
+        "+ curl -s -u me:hunter2 https://example.com/image",
+        "+ git clone https://hunter2hunter2hunter2@example.com/tests",
+        "SLACK_WEBHOOK_URL=https://example.com/services/hunter2",
     ],
 )
 def test_a_secret_is_removed_and_the_run_is_kept(line):
@@ -62,6 +70,22 @@ def test_env_is_dropped_from_a_document_inside_a_prefixed_log():
     assert "hunter2" not in scrub(text)
 
 
+def test_env_is_dropped_from_a_document_that_a_log_collector_wrapped():
+    text = Log().text() + json.dumps({"log": document()}) + "\n"
+    assert json.loads(json.loads(scrub(text).splitlines()[-1])["log"])["env"] == []
+
+
+def test_env_is_dropped_from_a_document_whose_line_was_broken():
+    text = document(env=["NODES=gpu[01-02].c1", "COLOUR=#fff", "SPECIAL=hunter2"])
+    for cut in range(text.index("NODES"), text.index("SPECIAL")):
+        assert "hunter2" not in scrub(f"{text[:cut]}\n{text[cut:]}"), cut
+
+
 def test_the_failure_line_holds_no_secret():
     [run] = parse_text("+ TOKEN=hunter2 ssh: Could not resolve hostname b")
     assert "hunter2" not in run.failure_line
+
+
+def test_rows_behind_the_label_of_a_host_named_like_a_secret_are_kept():
+    text = "".join(f"turkey: {line}" for line in Log().text().splitlines(keepends=True))
+    assert parse_text(scrub(text)) == parse_text(Log().text())
