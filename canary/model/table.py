@@ -24,7 +24,10 @@ class Row(NamedTuple):
 
     @property
     def halves(self) -> tuple[Half, ...]:
-        return tuple(half for half in (self.out_of_place, self.in_place) if half is not None)
+        first, second = self.out_of_place, self.in_place
+        if first and second:
+            return first, second
+        return tuple(filter(None, (first, second)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,7 @@ class ParsedRun:
     rows: tuple[Row, ...] = ()
     collective: str | None = None  # only where the log names it
     inferred_collective: str | None = None  # only where the table itself leaves no doubt
+    ruled_out: frozenset[str] = frozenset()  # where it is neither: those that print no such table
     ranks: int | None = None  # only where the Rank lines are complete
     inferred_ranks: int | None = None  # only where busbw/algbw or the counts leave no doubt
     hosts: tuple[str, ...] = ()  # in rank order; empty unless the Rank lines are complete

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from canary.model.table import ParsedRun
 from canary.nccl.checksums import footer_matches, row_doubts
-from canary.nccl.inference import bus_factor, fits, infer, parts_of_buffer
+from canary.nccl.inference import bus_factor, fits, infer, parts_of_buffer, ruled_out
 from canary.nccl.info import Info
 from canary.nccl.rows import RowReader
 from canary.nccl.signatures import Signs
@@ -32,6 +32,7 @@ class Draft:
         self.started_at: datetime | None = None
         self.complete = False
         self.average: float | None = None
+        self.bounds_stated = False
         self.wrong_line: str | None = None
         self.doubts: list[str] = []
 
@@ -45,6 +46,7 @@ class Draft:
         groups = Counter(device.group for device in self.devices.values())
         ranks = self._listed_ranks()
         inferred_collective = inferred_ranks = None
+        impossible: frozenset[str] = frozenset()
         doubts = list(self.doubts)
         if self.complete or len(table.unreadable) > 1:  # a run that dies may leave one partial row
             doubts += [f"The row of {size} bytes cannot be read." for size in table.unreadable]
@@ -57,8 +59,15 @@ class Draft:
             if inferred_ranks and ranks and inferred_ranks > ranks:
                 ranks = together = None  # Rank lines were left out at the end of the list
             doubts += row_doubts(table.printed, table.layout, factor, parts)
+            if self.complete and table.layout.deviations and not self.bounds_stated:
+                doubts.append("The line `Out of bounds values`, which judges the errors, is gone.")
             collective = self.collective or inferred_collective
-            if collective and not fits(collective, together or inferred_ranks, factor, parts):
+            if not collective:
+                impossible = ruled_out(together or inferred_ranks, factor, parts)
+            elif not fits(collective, together or inferred_ranks, factor, parts) or (
+                # On two ranks, other collectives have its figures, but not its other columns.
+                collective == "all_reduce" and inferred_collective not in (None, collective)
+            ):
                 of_ranks = f" on {together} ranks" if together else ""
                 doubts.append(f"The table is not what {collective} prints{of_ranks}.")
         hosts = [self.devices[rank].host for rank in range(ranks or 0)]
@@ -68,6 +77,7 @@ class Draft:
             rows=tuple(each.row for each in table.printed),
             collective=self.collective,
             inferred_collective=inferred_collective,
+            ruled_out=impossible,
             ranks=ranks,
             inferred_ranks=inferred_ranks,
             hosts=tuple(dict.fromkeys(filter(None, hosts))),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from canary.nccl.rows import ELEMENT_BYTES, Layout, Printed
@@ -26,6 +27,7 @@ class Factor(NamedTuple):
         return self.low <= value <= self.high
 
 
+@lru_cache(maxsize=64)
 def collective_named(name: str) -> str | None:
     """The collective in a binary's name, or in a spelling such as `AllReduce`."""
     letters = re.sub("[^a-z]", "", name.rpartition("/")[2].lower())
@@ -110,6 +112,10 @@ def fits(collective: str, ranks: int | None, factor: Factor | None, parts: int |
     if collective != "all_reduce":
         return factor.allows(1)
     return factor.allows(2 * (ranks - 1) / ranks) if ranks else factor.high >= 1 and factor.low < 2
+
+
+def ruled_out(ranks: int | None, factor: Factor | None, parts: int | None) -> frozenset[str]:
+    return frozenset(name for name in COLLECTIVES if not fits(name, ranks, factor, parts))
 
 
 def _dividing_collective(

@@ -69,11 +69,14 @@ def parse_blocks(blocks: Iterable[str]) -> list[ParsedRun]:
     first = next(blocks, "")
     reader = _Reader()
     if looks_like_json(first):
-        for draft in read_json(_whole_document(chain([first], blocks))):
+        text = _whole_document(chain([first], blocks))
+        for draft in read_json(text):
             reader.keep(draft)
-        return reader.runs
-    for block in chain([first], blocks):
-        reader.read(block)
+        if "nThread " in text and (log := _MARKER.search(text)):  # files that were joined
+            reader.read(text[log.start() :])
+    else:
+        for block in chain([first], blocks):
+            reader.read(block)
     return reader.finish()
 
 
@@ -205,6 +208,7 @@ class _Reader:
                 self._reach(_Stage.DEVICES, line)
             case "bounds":
                 self._reach_footer(_Stage.BOUNDS, line)
+                self._draft.bounds_stated = True
                 if not marker["bounds"].startswith("0") or "FAILED" in marker["bounds"]:
                     self._draft.wrong_line = marker[0]
             case "average":
@@ -257,4 +261,5 @@ def _speaker(head: str) -> str:
 
 
 def _name(gpu: str) -> str:
+    gpu = gpu.partition('\\n"')[0].removesuffix("\\r")  # in a container runtime's JSON log
     return " ".join(gpu.removesuffix("...").split())[:100]

@@ -2,6 +2,8 @@
 
 import math
 import re
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from canary.model.table import Half, Row
@@ -17,7 +19,7 @@ _CELLS = (
 )
 # Searched for, not anchored, so that any launcher's prefix may stand before it.
 ROW = re.compile(
-    rf"(?<![\w.,-])(\d{{1,18}}+)[ \t]++(\d{{1,18}}+)[ \t]++({_TYPES})"
+    rf"(?<![\w.,-])(\d{{1,18}}+)[ \t]++(\d{{1,18}}+)[ \t]++({_TYPES})(?![a-z\d])"
     rf"(?:[ \t]++(sum|prod|max|min|avg|mulsum|none))?{_CELLS}"
 )
 TYPE_CELL = re.compile(f" (?:{_TYPES})")
@@ -51,6 +53,7 @@ class Printed(NamedTuple):
     cells: list[str]  # from the first time on, as printed: they show how each was rounded
 
 
+@lru_cache(maxsize=64)
 def read_header(line: str, halves_line: str) -> Layout | None:
     names = line.replace("#", " ").replace("\\", "").split()
     times = [index for index, name in enumerate(names) if name in ("time", "cputime")]
@@ -109,8 +112,9 @@ class RowReader:
         """Give up the open row. Wrong values in its first half still count."""
         if self.open_row:
             self.unreadable.append(int(self.open_row[1]))
-            if self._cells[:1] == ["-1"] and len(self._cells) == 5 and _is_half(self._cells[1:]):
-                self.wrong |= self._cells[4].isdecimal() and int(self._cells[4]) > 0
+            if self.layout and len(cells := self._cells[self.layout.has_root :]) == 4:
+                with suppress(ValueError, OverflowError):
+                    self.wrong |= _is_half(cells) and bool(_half(cells, 0, self.layout, 1).wrong)
             self.open_row = None
 
     def _close_if_whole(self, lead: re.Match[str]) -> None:
@@ -166,7 +170,9 @@ def _half(cells: list[str], start: int, layout: Layout, size: int) -> Half:
     elif check == "N/A":
         wrong = None
     elif layout.deviations:
+        if size and not math.isfinite(float(check.rstrip("*"))) and not check.endswith("*"):
+            raise ValueError("not a deviation")  # the footer's test lets a NaN through
         wrong = int(check.endswith("*"))  # otherwise only the footer knows the limit
     else:
-        wrong = abs(int(float(check.rstrip("*"))))
+        wrong = math.ceil(abs(float(check.rstrip("*"))))
     return Half(round(time * 1000, 3) if layout.milliseconds else time, algbw, busbw, wrong)

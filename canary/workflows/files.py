@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import stat
 import sys
 import tempfile
 import zlib
@@ -112,20 +113,23 @@ def _files_under(folder: Path) -> list[Found]:
 def _chunks(path: Path) -> Iterator[bytes]:
     try:
         with ExitStack() as stack:
-            file = (
-                sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-            )
-            if not file.seekable() or path == STANDARD_INPUT or path.is_char_device():
+            # Unbuffered and with one `fstat`: for a small log, system calls are the cost.
+            piped = path == STANDARD_INPUT
+            file = sys.stdin.buffer if piped else stack.enter_context(path.open("rb", buffering=0))
+            status = None if piped else os.fstat(file.fileno())
+            if status and stat.S_ISREG(status.st_mode):
+                size = status.st_size
+            else:
                 spool = stack.enter_context(tempfile.SpooledTemporaryFile(_CHUNK))
                 while spool.tell() <= limits.MAX_BYTES and (data := file.read(_CHUNK)):
                     spool.write(data)
-                file = spool
-            if file.seek(0, os.SEEK_END) > limits.MAX_BYTES:
+                file, size = spool, spool.tell()
+                file.seek(0)
+            if size > limits.MAX_BYTES:
                 raise _too_large("in one file")
-            file.seek(0)
-            opening = file.read(8)
-            file.seek(0)
+            opening = file.read(_CHUNK)
             if opening.startswith(_GZIP):
+                file.seek(0)
                 # Measuring first is quick, and spares parsing a gigabyte only to refuse it.
                 unzipped = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
                 if unzipped.seek(limits.MAX_BYTES + 1) > limits.MAX_BYTES:
@@ -136,6 +140,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
             for magic, kind in _ARCHIVES.items():
                 if opening.startswith(magic):
                     raise InputError(f"The file is {kind}", "Unpack it, or save it as plain text.")
+            yield opening
             yield from iter(partial(file.read, _CHUNK), b"")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"The gzip file is damaged: {error}", "Copy it again.") from error

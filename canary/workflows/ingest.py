@@ -1,9 +1,8 @@
 """Stores and judges logs that were made elsewhere."""
 
-import gc
+import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from canary.analysis.verdict import judge
 from canary.errors import InputError
 from canary.model.baselines import Baseline
 from canary.model.runs import Run, RunDetail, SeriesKey, Source
-from canary.model.table import ParsedRun
+from canary.model.table import ParsedRun, Row
 from canary.store import baselines, recording, runs
 from canary.store.database import Connection
 from canary.workflows.files import Found, Unread
@@ -48,18 +47,6 @@ class _Pending(NamedTuple):
     file: str
 
 
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Rows are many small objects without cycles, which the collector would scan over and over."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
-@_rare_collections()
 def ingest(site: Site, entries: Iterable[tuple[Found, Labels]]) -> IngestResult:
     """Each batch is stored whole, so after an interruption the same command finishes the job."""
     result = IngestResult()
@@ -101,7 +88,7 @@ def _judge_log(
     now = site.clock.now()
     repeats: Counter[bytes] = Counter()
     for position, parsed in enumerate(log.runs):
-        context = labels.over(Context(min(parsed.started_at or now, now), Source.INGEST))
+        context = labels.over(Context(min(parsed.started_at or now, now), Source.INGEST), parsed)
         detail = replace(judge(parsed, context, site.catalog, in_force), log_position=position)
         identity = _identity(parsed, labels, detail.run, log.packed.digest)
         repeats[identity] += 1
@@ -111,10 +98,20 @@ def _judge_log(
 
 def _identity(parsed: ParsedRun, labels: Labels, run: Run, log_digest: bytes) -> bytes:
     """No two runs print the same times, so a table is known again in a quoted or a longer log."""
-    content = parsed.rows or log_digest.hex()
+    content = _packed(parsed.rows) if parsed.rows else log_digest
     ending = (parsed.collective, parsed.gpu, parsed.complete, parsed.avg_busbw, parsed.failure)
     at: datetime | None = labels.at or parsed.started_at
-    return recording.fingerprint(content, ending, at, sorted(run.nodes), labels.rail)
+    return recording.fingerprint(content.hex(), ending, at, sorted(run.nodes), labels.rail)
+
+
+def _packed(rows: Sequence[Row]) -> bytes:
+    """Every cell, without the cost of printing its figures."""
+    parts = []
+    for row in rows:
+        parts.append(f"{row.size_bytes} {row.dtype} {row.redop}".encode())
+        for time_us, algbw, busbw, wrong in row.halves:
+            parts.append(struct.pack("<4d", time_us, algbw, busbw, -1 if wrong is None else wrong))
+    return b"".join(parts)
 
 
 def _store(
@@ -145,7 +142,7 @@ def _relabelled(
 ) -> RunDetail:
     """A run that comes again with another SKU, fabric or cell is corrected, not doubled."""
     labels = replace(again.labels, nodes=())  # the same nodes, perhaps in another order
-    context = labels.over(stored_context(stored, again.parsed))
+    context = labels.over(stored_context(stored, again.parsed), again.parsed)
     fresh = judge(again.parsed, context, site.catalog, in_force)
     old, new = stored.run, fresh.run
     if (new.key, new.cell, new.states) == (old.key, old.cell, old.states):

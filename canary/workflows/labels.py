@@ -9,6 +9,7 @@ from canary.analysis.identify import Context
 from canary.config.pools import FABRIC_HINT, FABRIC_PATTERN
 from canary.errors import UsageError
 from canary.model.nodes import NodeState
+from canary.model.table import ParsedRun
 from canary.nccl.inference import COLLECTIVES, collective_named
 from canary.workflows.dates import DateOrder, parse_moment
 
@@ -30,8 +31,9 @@ class Labels:
     at: datetime | None = None
     driver: str = ""
 
-    def over(self, context: Context) -> Context:
+    def over(self, context: Context, parsed: ParsedRun) -> Context:
         """The context, with whatever is said here in place of what it had."""
+        collective = None if self.collective in parsed.ruled_out else self.collective
         states = tuple(map(NodeState, self.nodes)) or context.states
         drivers = {state.name: state.driver for state in context.states}
         return replace(
@@ -44,7 +46,7 @@ class Labels:
             sku=self.sku or context.sku,
             fabric=self.fabric or context.fabric,
             algorithm=self.algo or context.algorithm,
-            collective=self.collective or context.collective,
+            collective=collective or context.collective,
         )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from canary.store.logs import PackedLog
 from canary.workflows.files import display_name, read_blocks
 
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
+_SHORT_LOG = 16 << 10
 
 
 class StorableLog(NamedTuple):
@@ -24,7 +26,12 @@ class StorableLog(NamedTuple):
 
 def read_storable(path: Path) -> StorableLog:
     """Scrub, compress and parse in one pass. What is parsed is what is stored."""
-    digest, compressor, parts = hashlib.sha256(), zlib.compressobj(wbits=_GZIP_FRAMING), []
+    scrubbed = scrub_blocks(read_blocks(path))
+    first = next(scrubbed, "")
+    # Clearing zlib's usual tables takes longer than compressing a short log.
+    memory = 4 if len(first) < _SHORT_LOG else zlib.DEF_MEM_LEVEL
+    compressor = zlib.compressobj(wbits=_GZIP_FRAMING, memLevel=memory)
+    digest, parts = hashlib.sha256(), []
 
     def keeping(blocks: Iterable[str]) -> Iterator[str]:
         for block in blocks:
@@ -35,6 +42,6 @@ def read_storable(path: Path) -> StorableLog:
             parts.append(compressor.compress(data))
             yield block
 
-    runs = parse_blocks(keeping(scrub_blocks(read_blocks(path))))
+    runs = parse_blocks(keeping(chain([first], scrubbed)))
     body = b"".join([*parts, compressor.flush()])
     return StorableLog(runs, PackedLog(digest.digest(), display_name(path), body))

@@ -196,3 +196,12 @@ def test_an_unquoted_list_of_nodes_is_not_cut_short(cli, write):
     write("a.log", PAIR.text())
     answer = cli("ingest", "--index", write("index.csv", "file,nodes\na.log,n1,n2\n"))
     assert (answer.code, "more cells" in answer.err, stored(cli)) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("given", "judged"), [("all_reduce", "unknown"), ("all_gather", "all_gather")]
+)
+def test_an_option_cannot_name_a_collective_that_the_table_rules_out(cli, write, given, judged):
+    log = write("a.log", Log(collective="all_gather", checked=False, named=False).text())
+    [run] = cli("ingest", log, "--collective", given, "--json").json["runs"]
+    assert run["collective"] == judged

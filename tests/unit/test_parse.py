@@ -122,8 +122,9 @@ def test_a_huge_count_of_wrong_values_is_read_from_scientific_notation():
     assert (run.rows[0].out_of_place.wrong, run.failure) == (2_967_440_000, "wrong_values")
 
 
-def test_wrong_values_in_the_half_row_of_a_dying_run_still_count():
-    lead, first, _ = next(replace(PAIR, wrong=3).pieces())
+@pytest.mark.parametrize(("collective", "wrong"), [("all_reduce", 3e9), ("broadcast", 3)])
+def test_wrong_values_in_the_half_row_of_a_dying_run_still_count(collective, wrong):
+    lead, first, _ = next(replace(PAIR, collective=collective, wrong=wrong).pieces())
     run = only(until_header() + lead + first)
     assert (run.rows, run.wrong) == ((), True)
 
@@ -170,6 +171,30 @@ def test_an_asterisk_marks_an_excessive_error():
     assert only(text.replace("2e-07", "1e+00*", 1)).wrong
 
 
+def test_deviations_are_doubtful_without_the_line_that_judges_them():
+    text = replace(PAIR, generation=2).text().replace("# Out of bounds values : 0 OK\n", "")
+    assert "Out of bounds values" in only(text).doubtful_rows[0]
+
+
+def test_a_deviation_that_is_no_number_is_doubtful():
+    assert only(replace(PAIR, generation=2).text().replace("2e-07", "nan", 1)).doubtful_rows
+
+
+def test_any_count_of_wrong_values_above_zero_is_corruption():
+    assert only(PAIR.text().replace("      0\n", "  5e-01\n", 1)).wrong
+
+
+def test_a_container_runtimes_json_log_is_read_like_the_text_in_it():
+    lines = PAIR.text().splitlines(keepends=True)
+    text = "\n".join(json.dumps({"log": line, "stream": "stdout"}) for line in lines)
+    assert (only(text).gpu, only(text).rows) == (PAIR.gpu, only(PAIR.text()).rows)
+
+
+def test_a_log_that_follows_a_json_document_is_not_lost():
+    failed = replace(PAIR, wrong=3).text()
+    assert parse_text(f"{document()}\n{failed}") == [only(document()), only(failed)]
+
+
 @pytest.mark.parametrize("between", ["", " RING SIMPLE 32"])
 def test_columns_of_text_are_passed_over(between):
     names = " algo proto nchannels"
@@ -202,6 +227,17 @@ def test_a_list_of_ranks_with_lines_left_out_gives_no_hosts(left_out):
 def test_a_table_under_another_collectives_name_is_doubtful():
     text = Log(collective="all_gather").text().replace("all_gather_perf", "all_reduce_perf")
     assert only(text).doubtful_rows == ("The table is not what all_reduce prints on 8 ranks.",)
+
+
+@pytest.mark.parametrize("collective", ["sendrecv", "broadcast", "reduce"])
+def test_a_table_of_two_ranks_under_the_name_of_all_reduce_is_doubtful(collective):
+    text = replace(PAIR, collective=collective).text().replace(collective, "all_reduce")
+    assert only(text).doubtful_rows == ("The table is not what all_reduce prints on 2 ranks.",)
+
+
+@pytest.mark.parametrize("line", ["found 2 8 interfaces", "tensor 1024 256 float32 cuda:0"])
+def test_a_word_that_begins_like_a_data_type_makes_no_row(line):
+    assert parse_text(f"{line}\n{PAIR.text()}{line}\n") == parse_text(PAIR.text())
 
 
 def test_unchecked_sendrecv_on_two_ranks_is_not_taken_for_all_reduce():
