@@ -77,7 +77,7 @@ class Dispatcher:
         self.waiting: dict[int, str] = {}  # why each open request waits
         self._site, self._fleet, self._batch = site, fleet, batch
         self._source = launcher.source
-        self._flow = JobFlow(site, launcher)
+        self._flow = JobFlow(site, launcher, planning_s)
         self._look_every, self._planning_s = look_every, planning_s
         self._looked: tuple[object, datetime] = (None, site.clock.now())
         self._swept_at: datetime | None = None
@@ -93,7 +93,7 @@ class Dispatcher:
         """
         tick, now = tick or Tick(), self._site.clock.now()
         if self._swept_at is None or abs(now - self._swept_at) >= _ORPHAN_SWEEP:
-            self._flow.remove_orphans()
+            self._flow.remove_orphans(tick)
             self._swept_at = now
         self._flow.advance(tick)
         self._serve_requests(tick)
@@ -122,7 +122,9 @@ class Dispatcher:
     def _serve_requests(self, tick: Tick) -> None:
         with self._site.store.read() as connection:
             if (revision := queue.revision(connection, self._source)) != self._revision:
-                self._requests = queue.open_requests(connection, self._source, self._batch)
+                self._requests = queue.open_requests(
+                    connection, self._source, self._batch, had=self._requests
+                )
                 self._revision = revision
                 self.waiting = {
                     r.id: self.waiting[r.id] for r in self._requests if r.id in self.waiting
@@ -184,6 +186,10 @@ class Dispatcher:
             self._plan_cell(connection, cell, nodes, asked, step)
             locks = jobs.locks(connection)
         if step.errors:
+            if overdue := [request for request in asked if request.deadline <= now]:
+                with self._site.store.write() as connection:
+                    for request in overdue:
+                        self._settle(connection, request, Verdict.UNKNOWN, ("deadline",), tick)
             inputs = _inputs(asked, nodes, locks, paused)
             self._planned[cell] = _Planned(inputs, now, now + _RETRY_WAITING, step.errors)
             return

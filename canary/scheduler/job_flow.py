@@ -4,10 +4,12 @@ There is no leader and no lease. Every launcher call may be repeated, and the st
 count once, so any process can finish any Job: after a crash, or beside another replica.
 """
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from canary.cluster.errors import ForbiddenError
 from canary.errors import ConfigError, UnavailableError
 from canary.launch import Launcher
 from canary.model.jobs import Outcome
@@ -34,6 +36,8 @@ class Progress:
         """Trouble with one Job or one cell must not hold up the rest. An outage holds up all."""
         try:
             yield
+        except ForbiddenError as error:  # A policy may refuse one object alone.
+            self.errors.append(error)
         except UnavailableError:
             raise
         except Exception as error:
@@ -41,9 +45,12 @@ class Progress:
 
 
 class JobFlow:
-    def __init__(self, site: Site, launcher: Launcher) -> None:
+    def __init__(self, site: Site, launcher: Launcher, reviewing_s: float) -> None:
+        """After `reviewing_s`, a step leaves the findings of further cells to the next."""
         self._site = site
         self._launcher = launcher
+        self._reviewing_s = reviewing_s
+        self._removed_jobs: set[int] = set()
         self._reviewed_jobs: set[int] = set()
 
     def advance(self, progress: Progress) -> None:
@@ -75,11 +82,12 @@ class JobFlow:
         outcomes = {q.job.name: Outcome.without_result(q.job, problem, detail) for q in own}
         self._collect(own, outcomes, progress)
 
-    def remove_orphans(self) -> None:
+    def remove_orphans(self, progress: Progress) -> None:
         # Listed first: a Job's row is older than its objects, so a new Job is never an orphan.
         existing = self._launcher.existing()
         for name in existing - {queued.job.name for queued in self._active()}:
-            self._launcher.remove(name)
+            with progress.isolated():
+                self._launcher.remove(name)
 
     def _active(self) -> list[QueuedJob]:
         with self._site.store.read() as connection:
@@ -131,14 +139,24 @@ class JobFlow:
     def _clean_up(self, active: Sequence[QueuedJob], progress: Progress) -> int:
         """Findings are drawn before a Job is done, so that a crash cannot skip them."""
         collected = [queued for queued in active if queued.state is JobState.COLLECTED]
+        ids = {queued.id for queued in collected}
+        self._removed_jobs &= ids
+        self._reviewed_jobs &= ids
         # Removal comes first, since a tenant may be waiting for the GPUs.
-        gone = [queued.id for queued in collected if self._launcher.remove(queued.job.name)]
-        for cell in sorted({q.job.cell for q in collected if q.id not in self._reviewed_jobs}):
+        for queued in collected:
+            with progress.isolated():
+                if queued.id not in self._removed_jobs and self._launcher.remove(queued.job.name):
+                    self._removed_jobs.add(queued.id)
+        until = time.monotonic() + self._reviewing_s
+        in_order = sorted(collected, key=lambda queued: queued.trigger.priority)
+        for cell in dict.fromkeys(q.job.cell for q in in_order if q.id not in self._reviewed_jobs):
             with progress.isolated():
                 review(self._site, [cell])
                 progress.reviewed.add(cell)
-        self._reviewed_jobs = {queued.id for queued in collected}
-        if gone:
+            self._reviewed_jobs.update(q.id for q in collected if q.job.cell == cell)
+            if time.monotonic() > until:
+                break
+        if gone := self._removed_jobs & self._reviewed_jobs:
             with self._site.store.write() as connection:
                 jobs.mark_done(connection, gone)
         return len(gone)

@@ -10,6 +10,7 @@ from canary.model.runs import Source
 from canary.nccl.probes import targets_of
 from canary.scheduler import logs
 from canary.scheduler.cron import slots_after
+from canary.scheduler.job_flow import Progress
 from canary.store import jobs, nights, pruning, queue, runs, settings
 from canary.store.database import Connection
 from canary.store.nights import Night
@@ -58,9 +59,13 @@ class Nights:
             cells, previous = runs.cells(connection) if over else [], nights.last_ended(connection)
         if not over:
             return
-        proposed = baselines.propose(site, only_missing=True).proposed
+        # A step that always failed would otherwise be repeated for ever, and nothing be pruned.
+        steps, proposed = Progress(), []
+        with steps.isolated():
+            proposed = [b.id for b in baselines.propose(site, only_missing=True).proposed]
         for cell in cells:
-            open_drifts(site, cell)
+            with steps.isolated():
+                open_drifts(site, cell)
         if previous:
             # From the night before, so that one jump of the clock cannot take all of history.
             start, retention = min(previous, site.clock.now()), site.config.retention
@@ -68,12 +73,13 @@ class Nights:
         for night in over:
             with site.store.write() as connection:
                 nights.end(connection, night.due_at, site.clock.now())
+            with site.store.read() as connection:
                 asked = queue.of_batch(connection, nights.batch_of(night.due_at))
             ends = [request.verdict or "waiting" for request in asked]
             counts = {str(end): ends.count(end) for end in set(ends)}
-            logs.info(
-                "night_ended", due=night.due_at, nodes=counts, proposed=[b.id for b in proposed]
-            )
+            logs.info("night_ended", due=night.due_at, nodes=counts, proposed=proposed)
+        if steps.errors:
+            raise steps.errors[0]
 
     def _schedule_began(self) -> datetime:
         """A new store has missed no night, and nor has a schedule that was just changed."""

@@ -44,12 +44,20 @@ def enqueue(connection: Connection, asked: Sequence[Request], source: Source) ->
 
 
 def open_requests(
-    connection: Connection, source: Source, batch: str | None = None
+    connection: Connection, source: Source, batch: str | None = None, had: Sequence[Request] = ()
 ) -> list[Request]:
-    query = select(requests).where(_IS_OPEN, requests.c.source == source.value)
+    """An open request never changes, so those in `had` are not read again: a night has many."""
+    query = select(requests.c.id, requests.c.batch)
+    query = query.where(_IS_OPEN, requests.c.source == source.value).order_by(requests.c.id)
     if batch is not None:
         query = query.where(requests.c.batch == batch)
-    return [_servable(row) for row in connection.execute(query.order_by(requests.c.id))]
+    # With the batch, since a store that was restored from a backup gives out its ids again.
+    keys = connection.execute(query).all()
+    found = {(request.id, request.batch): request for request in had}
+    for chunk in chunks(number for number, name in keys if (number, name) not in found):
+        rows = connection.execute(select(requests).where(requests.c.id.in_(chunk)))
+        found |= {(row.id, row.batch): _request(row) for row in rows}
+    return [found[number, name] for number, name in keys]
 
 
 def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
@@ -117,28 +125,25 @@ def finish(
     return bool(connection.execute(still_open, ending).rowcount)
 
 
-def _servable(row: Row[Any]) -> Request:
+def _request(row: Row[Any]) -> Request:
     """A row that makes no sense, from a newer version or an edit by hand, must not stop the queue.
 
     It is read as asking for nothing, and so ends as unknown.
     """
     try:
-        return _request(row)
+        trigger, partners = Trigger(row.trigger), tuple(row.partners)
+        targets = tuple(Target(row.node, Probe(probe), rail) for probe, rail in row.targets)
     except (ValueError, TypeError):
-        asked = (row.created_at, row.deadline, row.batch)
-        return Request(row.node, Trigger.MANUAL, (), *asked, id=row.id)
-
-
-def _request(row: Row[Any]) -> Request:
+        trigger, partners, targets = Trigger.MANUAL, (), ()
     return Request(
         row.node,
-        Trigger(row.trigger),
-        tuple(Target(row.node, Probe(probe), rail) for probe, rail in row.targets),
+        trigger,
+        targets,
         row.created_at,
         row.deadline,
         row.batch,
         row.patient,
-        tuple(row.partners),
+        partners,
         row.id,
         Verdict(row.verdict) if row.verdict else None,
         tuple(row.reasons.split(",")) if row.reasons else (),

@@ -6,10 +6,12 @@ from functools import partial
 import pytest
 from sqlalchemy import select
 
+from canary.cluster.errors import ForbiddenError
 from canary.model.baselines import BaselineState
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Probe, Source, Target, Verdict
 from canary.scheduler import dispatch
+from canary.scheduler import nights as night_steps
 from canary.scheduler.nights import Nights
 from canary.store import baselines, jobs, queue, runs
 from canary.store.schema.queue import requests
@@ -226,9 +228,7 @@ def test_a_request_that_cannot_be_read_ends_unknown_and_stops_no_other(simulate)
     with sim.store.write() as connection:
         connection.execute(requests.update().where(requests.c.id == 1).values(targets=[["new"]]))
     sim.dispatch()
-    with sim.store.read() as connection:
-        verdicts = connection.scalars(select(requests.c.verdict).order_by(requests.c.id)).all()
-    assert verdicts == ["unknown", "pass"]
+    assert [request.verdict for request in sim.requests()] == [Verdict.UNKNOWN, Verdict.PASS]
 
 
 def test_a_cell_that_cannot_be_planned_stops_no_other(simulate, monkeypatch):
@@ -248,3 +248,60 @@ def test_a_cell_that_cannot_be_planned_stops_no_other(simulate, monkeypatch):
             sim.dispatcher.tick()
         sim.clock.sleep(15)
     assert [request.verdict for request in sim.requests()] == [None, Verdict.PASS]
+
+    sim.clock.sleep(DAY)
+    with pytest.raises(ValueError, match="a bad row"):
+        sim.dispatcher.tick()
+    assert sim.requests()[0].reasons == ("deadline",)
+
+
+@pytest.mark.parametrize("orphan", [False, True], ids=["finished", "orphan"])
+def test_a_job_that_may_not_be_deleted_stops_no_other(simulate, orphan):
+    def refuse(name):
+        if name == stuck:
+            raise ForbiddenError(403, "denied by a policy")
+        return remove(name)
+
+    sim = simulate()
+    ask(sim, "n0")
+    stuck = sim.dispatcher.tick().launched[0].job.name
+    if orphan:
+        sim.dispatch()
+        sim.cluster.existing = lambda: {stuck}
+    remove, sim.cluster.remove = sim.cluster.remove, refuse
+    ask(sim, "n1")
+    for _ in range(2):
+        sim.clock.sleep(60)
+        with pytest.raises(ForbiddenError):
+            sim.dispatcher.tick()
+    assert [request.verdict for request in sim.requests()] == [Verdict.PASS] * 2
+
+
+def test_a_short_tick_reviews_the_most_urgent_cell_and_holds_the_others_nodes(simulate):
+    sim = simulate(nodes=2)
+    sim.change("n0", cell="c0")
+    ask(sim, "n0")
+    sim.dispatcher.tick()
+    ask(sim, "n1", Trigger.JOIN)
+    sim.dispatcher.tick()
+    sim.clock.sleep(15)
+    hurried = dispatch.Dispatcher(sim.site, sim.cluster, sim.cluster, planning_s=-1)
+    ticks = [hurried.tick(), hurried.tick()]
+    assert [(tick.reviewed, tick.active) for tick in ticks] == [({"c1"}, 1), ({"c0"}, 0)]
+
+
+def test_a_night_ends_although_one_cell_cannot_be_checked_for_drift(simulate, monkeypatch):
+    def open_drifts(site, cell):
+        checked.append(cell)
+        if cell == "c0":
+            raise ValueError("a bad row")
+
+    checked = []
+    monkeypatch.setattr(night_steps, "open_drifts", open_drifts)
+    sim = simulate(nodes=2, nightly=NVLINK_ONLY)
+    sim.change("n0", cell="c0")
+    night = begin_a_night(sim)
+    sim.dispatch()
+    with pytest.raises(ValueError, match="a bad row"):
+        night.end_finished()
+    assert (checked, slots(sim)) == (["c0", "c1"], [("03-03 02:00", "ended")])
