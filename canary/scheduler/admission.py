@@ -30,6 +30,7 @@ from canary.workflows.site import Site
 from canary.workflows.waivers import standing
 
 _LABELS = ("cell", "leaf")
+_UNFIT = ("not_ready", "gpus_missing", "rdma_missing")
 _LOOK_AGAIN = timedelta(seconds=15)
 _RETRY_SOONEST, _RETRY_LATEST = timedelta(minutes=1), timedelta(hours=1)
 
@@ -109,7 +110,11 @@ class Admission:
             done = request.verdict is not None and not again
             return _Step(known, ask=again and not node.obstacle, done=done)
         if self._has_passed(connection, node, request, now):
-            return _Step(known, lift=True)
+            if node.obstacle not in _UNFIT:
+                return _Step(known, lift=True)
+            overdue = now - known.changed_at >= config.join.ready_within
+            lack = node.obstacle_detail, REASONS[node.obstacle].remedy
+            return _Step(known, finding=self._not_testable(node, *lack) if overdue else None)
         finding = None
         # A failure has a finding of its own.
         overdue = now - (known.ready_at or now) >= config.join.ready_within

@@ -21,6 +21,8 @@ _READ_UNTIL = "flaps_read_until"
 # Each reading reaches this far behind the last, for the sample before a rise and for late ones.
 _OVERLAP = timedelta(minutes=15)
 _FURTHEST_BACK = timedelta(hours=24)
+# Prometheus may go on showing a series for five minutes after its last sample.
+_LONG_BLIND = _OVERLAP / 2
 _CURSOR_STEP = timedelta(minutes=1)
 
 
@@ -43,6 +45,7 @@ class FlapSignals:
         self._site = site
         self._client: PrometheusClient | None = None
         self._taken: set[tuple[str, str, str, datetime]] = set()
+        self._blind_since: dict[str, datetime] = {}
 
     def read(self, nodes: Sequence[Node]) -> Sight:
         config, now = self._site.config, self._site.clock.now()
@@ -62,6 +65,8 @@ class FlapSignals:
         try:
             self._client = self._client or PrometheusClient(config.prometheus)
             reading = read_links(self._client, config, networked, now, back)
+            if not reading.warnings:
+                self._read_gaps(self._client, networked, reading, now)
         except TelemetryError as error:
             return Sight(everyone, str(error), None)
         self._take([rise for rise in reading.rises if _identity(rise) not in self._taken])
@@ -92,6 +97,19 @@ class FlapSignals:
     def close(self) -> None:
         if self._client:
             self._client.close()
+
+    def _read_gaps(
+        self, client: PrometheusClient, nodes: Sequence[Node], reading: Reading, now: datetime
+    ) -> None:
+        """An exporter that comes back may have counted a flap since a sample that is long past."""
+        before = self._blind_since
+        self._blind_since = {node.name: before.get(node.name, now) for node in reading.unseen}
+        gaps = {name: now - at for name, at in before.items() if now - at > _LONG_BLIND}
+        if returned := [n for n in nodes if n.name in gaps and n.name not in self._blind_since]:
+            back = _OVERLAP + min(max(gaps[node.name] for node in returned), _FURTHEST_BACK)
+            further = read_links(client, self._site.config, returned, now, back)
+            reading.rises += further.rises
+            reading.warnings += further.warnings
 
     def _explain(self, reading: Reading, total: int) -> str:
         if not reading.unseen:

@@ -31,7 +31,7 @@ class Parts:
         except CanaryError as error:
             problem = scrub(str(error))
         except Exception as error:
-            problem, bug = scrub(f"{type(error).__name__}: {error!s:.500}"), error
+            problem, bug = f"{type(error).__name__}: {scrub(str(error)):.500}", error
         with self._lock:
             before, self._problems[part] = self._problems.get(part, ""), problem
         if problem and problem != before:

@@ -7,11 +7,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import partial
 
-from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.combining import OrTrigger
-from apscheduler.triggers.interval import IntervalTrigger
 
 from canary.cluster.api import Api
 from canary.cluster.identity import publish_store
@@ -22,6 +21,7 @@ from canary.model.findings import Finding
 from canary.model.jobs import Request
 from canary.model.nodes import Node
 from canary.model.runs import Source, Verdict
+from canary.nccl.secrets import scrub
 from canary.scheduler import logs, silicon
 from canary.scheduler.acting import act
 from canary.scheduler.admission import Admission
@@ -32,6 +32,7 @@ from canary.scheduler.flap_tests import follow_flaps
 from canary.scheduler.joins import JoinWatcher
 from canary.scheduler.nights import Nights
 from canary.scheduler.parts import Parts
+from canary.scheduler.timetable import Timetable, every
 from canary.store import findings
 from canary.workflows import scheduler_state
 from canary.workflows.site import Site
@@ -49,9 +50,7 @@ _CLAIM_EVERY = timedelta(minutes=1)
 class Service:
     def __init__(self, site: Site, api: Api) -> None:
         self.site, self.parts = site, Parts()
-        self.heartbeat: datetime | None = (
-            None  # the last round that reached the store and the cluster
-        )
+        self.heartbeat: datetime | None = None  # the last round that reached store and cluster
         self.sight: Sight | None = None
         self._api = api
         self._wake, self._stopping = threading.Event(), threading.Event()
@@ -64,9 +63,7 @@ class Service:
         self._joins, self._admission = JoinWatcher(site, api), Admission(site, api)
         self._signals = FlapSignals(site)
         self._nights = Nights(site, self.fleet, Source.KUBERNETES)
-        self._timetable = BackgroundScheduler(
-            timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True}
-        )
+        self._timetable = Timetable()
         self._lock = threading.Lock()
         self._settled: dict[str, Request] = {}  # each node's last, until the node shows it
         self._logged_findings: dict[int, Finding] | None = None
@@ -85,6 +82,12 @@ class Service:
     def hear(self, alerts: Iterable[Alert]) -> int:
         return self._signals.hear(alerts, self._recorded_nodes())
 
+    def require_changes_recorded(self) -> None:
+        """A reboot or a replacement shuts a node's gate only once the store knows of it."""
+        if not self.parts.works("joins"):
+            why = self.parts.problems().get("joins", "The first round has not ended.")
+            raise ClusterError("Joins and reboots have not been recorded", why)
+
     def stop(self) -> None:
         """Running probes are left as they are, for whoever comes next."""
         self._stopping.set()
@@ -102,8 +105,7 @@ class Service:
                 self._serve()
         finally:
             self.fleet.stop()
-            if self._timetable.running:
-                self._timetable.shutdown()
+            self._timetable.stop()
             self._signals.close()
         if self._dispossessed:
             raise self._dispossessed
@@ -111,15 +113,11 @@ class Service:
     def _serve(self) -> None:
         self.fleet.start()
         self._wait_for_fleet()
-        now = self.site.clock.now()
         while not self._stopping.is_set():
             self._wake.clear()
             self._turned_at = began = time.monotonic()
             active = self._round()
-            before, now = now, self.site.clock.now()
-            if now < before:  # The timetable would otherwise wait for the clock to catch up.
-                for job in self._timetable.get_jobs():
-                    self._hasten(job.id)
+            self._timetable.keep_time(self.site.clock.now())
             if not self._timetable.running:
                 self._start_timetable()
             # Following hundreds of Jobs takes large lists, so the API server gets its rest.
@@ -159,16 +157,13 @@ class Service:
         if tick.settled:
             self._wake.set()  # A pass may lift a taint.
         if tick.settled or tick.reviewed:
-            self._hasten("acting")
+            self._timetable.hasten("acting")
         if tick.settled and not tick.active:
-            self._hasten("night_end")
+            self._timetable.hasten("night_end")
         if any(run.verdict is Verdict.FAIL for run in tick.runs):
-            self._hasten("silicon")
+            self._timetable.hasten("silicon")
 
     def _start_timetable(self) -> None:
-        def every(interval: timedelta) -> IntervalTrigger:
-            return IntervalTrigger(seconds=interval.total_seconds(), timezone=UTC)
-
         config = self.site.config
         # The interval is for a slot that found the store or the cluster away.
         nightly = OrTrigger([CrontabTrigger(config.nightly), every(_RETRY_EVERY)])
@@ -181,19 +176,13 @@ class Service:
             ("identity", self._claim_cluster, every(_CLAIM_EVERY)),
             ("store", self._report, every(_REPORT_EVERY)),
         ):
-            self._timetable.add_job(
-                self._attempt, trigger, (part, work), id=part, next_run_time=datetime.now(UTC)
-            )
+            self._timetable.add(part, partial(self._attempt, part, work), trigger)
         self._timetable.start()
 
     def _attempt(self, part: str, work: Callable[[], None]) -> None:
         if not self._stopping.is_set():
             with self.parts.attempt(part):
                 work()
-
-    def _hasten(self, part: str) -> None:
-        if self._timetable.running:
-            self._timetable.modify_job(part, next_run_time=datetime.now(UTC))
 
     def _claim_cluster(self) -> None:
         store = self.site.store
@@ -210,13 +199,14 @@ class Service:
             view = self.fleet.view()
             self.sight = self._signals.read(self._recorded_nodes())
         except Exception as error:
-            self.sight = Sight(self._nodes_by_cell(), f"reading them failed: {error!s:.300}", None)
+            why = f"reading them failed: {scrub(str(error)):.300}"  # It is stored, and served.
+            self.sight = Sight(self._nodes_by_cell(), why, None)
             raise
         finally:
             if self.sight and self.sight.why != (before.why if before else None):
                 log = logs.warning if self.sight.why else logs.info
                 log("blind_to_flaps" if self.sight.why else "flaps_in_sight", why=self.sight.why)
-                self._hasten("store")
+                self._timetable.hasten("store")
         follow_flaps(self.site, view, self.sight.down, Source.KUBERNETES)
         self._wake.set()
 

@@ -85,6 +85,7 @@ class _Answers:
         node = self._service.fleet.view().members.get(name)
         if node is None:
             raise UsageError(f"The pools have no node named {name!r}", "Check the name.")
+        self._service.require_changes_recorded()
         return _decision(last_node_decision(self._site, node))
 
     def _require_cell(self, cell: str) -> str:
