@@ -75,7 +75,7 @@ class Join(Settings):
     @field_validator("startup_taint")
     @classmethod
     def _is_not_taken(cls, key: str | None) -> str | None:
-        if key and (key in (FAULT_TAINT, PREFIX + "quarantine") or key.startswith("node.kub")):
+        if key and (key == FAULT_TAINT or key.startswith("node.kubernetes.io/")):
             raise ValueError(f"{key} has another meaning; use a key such as {PREFIX}untested")
         return key
 
