@@ -74,11 +74,12 @@ class Watch(Generic[_Slim]):
 
     def _list(self) -> float:
         self._path = self._find_path()
-        listed: dict[str, _Slim | None] = {}
+        listed: dict[str, _Slim] = {}
         version = None
         for page in self._api.pages(self._path, limit=_PAGE, **self._query) if self._path else ():
             version = page["metadata"]["resourceVersion"]
-            listed |= {_name(raw): self._slim(raw) for raw in page["items"] or ()}
+            items = page["items"] or ()
+            listed |= {_name(raw): slim for raw in items if (slim := self._slim(raw)) is not None}
         with self._lock:
             for name in self._kept.keys() | listed.keys():
                 self._put(name, listed.get(name))
