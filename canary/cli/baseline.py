@@ -104,6 +104,8 @@ def list_baselines(
             print_csv(names, ([each[name] for name in names] for each in map(_json, found)))
         elif found:
             _print_baselines(found)
+        elif state or sku or topology:
+            say("No baseline matches.")
         else:
             say("No baselines. Learn some with `canary baseline propose`.")
 

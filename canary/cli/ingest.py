@@ -164,8 +164,13 @@ def rejudge(
     result = rejudge_runs(session.site, _with_progress(sorted(set(run_ids))))
 
     def show() -> None:
-        _print_judged([run for run in result.runs if run.id in result.earlier])
-        say(f"{len(result.earlier)} of {len(result.runs)} runs changed. {_tally(result.runs)}")
+        changed = [run for run in result.runs if run.id in result.earlier]
+        turned = [run for run in changed if run.verdict is not result.earlier[run.id].verdict]
+        _print_judged(turned)
+        say(
+            f"{len(changed)} of {len(result.runs)} runs changed, {len(turned)} in their verdict. "
+            f"{_tally(result.runs)}"
+        )
         if result.without_log:
             say(f"{len(result.without_log)} have no raw log any more, and stay as they were.")
 

@@ -205,3 +205,14 @@ def test_an_option_cannot_name_a_collective_that_the_table_rules_out(cli, write,
     log = write("a.log", Log(collective="all_gather", checked=False, named=False).text())
     [run] = cli("ingest", log, "--collective", given, "--json").json["runs"]
     assert run["collective"] == judged
+
+
+def test_judging_again_lists_only_the_runs_whose_verdict_changed(cli, write):
+    speeds = {"good1": 478.0, "good2": 478.5, "slow": 455.0}
+    cli("ingest", *(write(f"{n}.log", Log(speed, (n,)).text()) for n, speed in speeds.items()))
+    cli("baseline", "propose", "--min-nodes", "2")
+    cli("baseline", "approve", "1", "--by", "sam", "--reason", "acceptance")
+    assert "No baseline matches" in cli("baseline", "list", "--state", "proposed").out
+    shown = cli("runs", "rejudge", "--all").out
+    assert "3 of 3 runs changed, 1 in their verdict" in shown
+    assert ("slow" in shown, "good1" in shown) == (True, False)
