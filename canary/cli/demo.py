@@ -57,7 +57,7 @@ def demo(
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{(keep or Path(folder) / 'demo.db').absolute()}"
         with closing(open_store(url, simulated=True)) as store:
-            Story(store, session.clock.now(), tell).play(output)
+            Story(store, tell).play(output)
 
     def show() -> None:
         say(f"\nThe review of these simulated nights is in {output}; open it in a browser.")

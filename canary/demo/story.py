@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from canary.demo.cells import SimulatedSite
@@ -19,6 +19,8 @@ CELL, NEW_CELL = "sim-a", "sim-b"
 BAD_NODE, BAD_RAIL, BAD_SPEED = "sim-a6", "c", 0.92
 
 _UPGRADE_NIGHT, _DRIFT_NIGHT, _NEW_CELL_NIGHT = 30, 45, 57
+# Partners depend on the date, so a fixed one makes the story the same on every day.
+_FIRST_NIGHT = datetime(2026, 2, 2, 2, tzinfo=UTC)
 _BY = "the demo"
 
 
@@ -32,10 +34,8 @@ class Scene:
 
 
 class Story:
-    def __init__(self, store: Store, today: datetime, tell: Callable[[Scene], None]) -> None:
-        last_night = (today - timedelta(days=1)).replace(hour=2, minute=0, second=0, microsecond=0)
-        self._first_night = last_night - timedelta(days=NIGHTS - 1)
-        self._world = SimulatedSite(store, self._first_night)
+    def __init__(self, store: Store, tell: Callable[[Scene], None]) -> None:
+        self._world = SimulatedSite(store, _FIRST_NIGHT)
         self._site = self._world.site
         self._tell = tell
         self._night = 1
@@ -103,7 +103,7 @@ class Story:
     def _sweep_until(self, night: int) -> None:
         """Stops just before that night's sweep."""
         while self._night < night:
-            due = self._first_night + timedelta(days=self._night - 1)
+            due = _FIRST_NIGHT + timedelta(days=self._night - 1)
             if self._site.clock.now() <= due:
                 self._world.sweep()
             self._world.sleep_until(due + timedelta(days=1))

@@ -32,7 +32,8 @@ def cells_of_node(connection: Connection, node: str) -> list[str]:
 
 def newest_run_at(connection: Connection, cell: str, until: datetime) -> datetime | None:
     query = select(runs.c.at).where(runs.c.cell == cell, runs.c.at <= until)
-    return connection.scalar(query.order_by(runs.c.at.desc()).limit(1))
+    newest: datetime | None = connection.scalar(query.order_by(runs.c.at.desc()).limit(1))
+    return newest
 
 
 def inputs(connection: Connection, cell: str, since: datetime, until: datetime) -> list[object]:

@@ -54,7 +54,7 @@ class Nights:
 
     @property
     def limit(self) -> float | None:
-        limits = (self.baseline and self.baseline.limit, self.history.floor)
+        limits = (self.baseline.limit if self.baseline else None, self.history.floor)
         return max(filter(None, limits), default=None)
 
     def day_of(self, at: Ints) -> Ints:
@@ -88,7 +88,8 @@ class Nights:
         groups = self.count * self.rail_count
         fast = group_quantiles(group[runs], values[runs], groups, _FAST_QUANTILE)
         spread = max(self.noise, self.baseline.spread if self.baseline else 0.0)
-        return runs & (values > fast[group] - max(_SLOW_IN_DEVIATIONS * spread, MIN_TOLERANCE))
+        lowest: Floats = fast[group] - max(_SLOW_IN_DEVIATIONS * spread, MIN_TOLERANCE)
+        return runs & (values > lowest)
 
     def levels(self, values: Floats, among: Mask, healthy: Mask) -> Levels:
         runs = among & healthy
