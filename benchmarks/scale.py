@@ -2,7 +2,7 @@
 
 Each figure is the median wall time of the installed command as a whole process, after one
 untimed call, against a real API server that holds the 1,024 nodes. Filling the stores takes most
-of the time; --keep saves the SQLite ones for another run.
+of the time; --keep saves the SQLite ones for another run. PostgreSQL is filled from them.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.year import FLEET, LEAF_SIZE, fill
+from benchmarks.year import FLEET, LEAF_SIZE, copy_to_postgresql, fill
 from tests.support.cluster import CANARY, Cluster
 from tests.support.controlplane import control_plane
 from tests.support.installation import Installation
@@ -47,6 +47,10 @@ def median_time(cluster: Cluster, url: str, line: str, repeats: int = 5) -> floa
 
 def measure(cluster: Cluster, name: str, year: str, tenth: str) -> None:
     print(f"{name}, simulated runs")
+    first = timed(cluster, year, EVERYDAY[0])[0]
+    print(
+        f"  {'the first gate after a night':28} {first:5.2f} s (target 1); it works out the drift"
+    )
     for line in EVERYDAY:
         short, long = (median_time(cluster, url, line) for url in (tenth, year))
         print(f"  {line:28} {long:5.2f} s (target 1), {long / short:.2f} x a tenth (target 1.5)")
@@ -67,20 +71,20 @@ def add_fleet(cluster: Cluster) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["sqlite", "postgresql"])
+    parser.add_argument("--sqlite-only", action="store_true")
     parser.add_argument("--keep", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stores = {}
-        if options.only != "postgresql":
-            stores["SQLite"] = [f"sqlite:///{options.keep or folder}/{n}.db" for n in (YEAR, TENTH)]
-        if options.only != "sqlite":
+        files = {nights: (options.keep or folder) / f"{nights}.db" for nights in (YEAR, TENTH)}
+        for nights, path in files.items():
+            fill(f"sqlite:///{path}", nights)
+        stores = {"SQLite": [f"sqlite:///{path}" for path in files.values()]}
+        if not options.sqlite_only:
             server = stack.enter_context(postgres_server(fsync="on"))
-            stores["PostgreSQL"] = [server.new_database(), server.new_database()]
-        for year, tenth in stores.values():
-            fill(year, YEAR)
-            fill(tenth, TENTH)
+            stores["PostgreSQL"] = [server.new_database() for _ in files]
+            for path, url in zip(files.values(), stores["PostgreSQL"], strict=True):
+                copy_to_postgresql(path, url)
         plane = stack.enter_context(control_plane())
         cluster = Cluster(Installation(plane), stack.enter_context(PlayedKubelet(plane)), folder)
         add_fleet(cluster)

@@ -4,6 +4,7 @@ import random
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from canary.catalog.catalog import load_catalog
 from canary.clock import VirtualClock
@@ -15,7 +16,7 @@ from canary.model.nodes import Node
 from canary.model.runs import Judgement, Probe, RunDetail, Verdict
 from canary.nccl.probes import targets_of
 from canary.scheduler.foreground import Errand, probe_now
-from canary.store import recording, runs
+from canary.store import backups, recording, runs
 from canary.store.database import open_store
 from canary.workflows import baselines
 from canary.workflows.site import Site
@@ -67,9 +68,13 @@ def fill(url: str, nights: int) -> None:
             marked = {recording.fingerprint(number, index): run for index, run in enumerate(made)}
             with store.write() as connection:
                 recording.insert(connection, marked)
-        if not store.is_sqlite:  # Autovacuum would have done this during the year.
-            with store.outside_transaction() as connection:
-                connection.exec_driver_sql("VACUUM ANALYZE")
+
+
+def copy_to_postgresql(path: Path, url: str) -> None:
+    with closing(open_store(url)) as store:
+        backups.restore(path, store)
+        with store.outside_transaction() as connection:  # As autovacuum would have, over the year.
+            connection.exec_driver_sql("VACUUM ANALYZE")
 
 
 class _Night:
