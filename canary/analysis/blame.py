@@ -100,17 +100,18 @@ def confirmed(record: Record, chance: Chance) -> bool:
         return len(doubts) > 1 and beyond_chance(doubts, chance.apart_from(record.node, lane.probe))
     if len(doubts) < 2 or not controlled(lane, doubts[0]):
         return False
-    witnesses = {
-        frozenset(trial.nodes)
-        for trial in doubts
-        if all(end is record or vouches(end, trial) for end in lane.ends(trial))
-    }
-    if len(witnesses) < 2:
+    if len({frozenset(trial.nodes) for trial in doubts if _witnessed(record, trial)}) < 2:
         return False
     # Three nodes can offer no third witness.
     if record.results == doubts and all(map(_gross, doubts)) and record.peers == 2:
         return True
-    return beyond_chance(doubts, chance.apart_from(record.node, lane.probe))
+    # Once it has passed, a new failure may have a new cause, such as its partner's leaf.
+    own = [t for t in doubts if _witnessed(record, t) or not passed_between(record, [doubts[0], t])]
+    return beyond_chance(own, chance.apart_from(record.node, lane.probe))
+
+
+def _witnessed(record: Record, failure: Trial) -> bool:
+    return all(end is record or vouches(end, failure) for end in record.lane.ends(failure))
 
 
 def _gross(trial: Trial) -> bool:
@@ -119,8 +120,8 @@ def _gross(trial: Trial) -> bool:
 
 def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
     """It fails clearly more often than the cell does, and not with one partner alone."""
-    failures = record.failures
-    if len(failures) < 3 or len(failures) == len(record.results) or record.cleared:
+    failures = [trial for trial in record.failures if _witnessed(record, trial)]
+    if len(failures) < 3 or record.cleared:
         return False
     alone = record.lane.probe is Probe.NVLINK
     if not alone and len({frozenset(trial.nodes) for trial in failures}) < 2:

@@ -1,5 +1,6 @@
 """What a request still needs, target by target: its conclusion, or the next run to make."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -87,9 +88,11 @@ class Assessor:
     def witnesses(self, request: Request, target: Target) -> Iterator[Need]:
         """Runs of a doubtful target's partners, which may have no request of their own."""
         record = self._ledger.record(target)
-        if record is None or self._covering(target, BLAMING | SHARED):
+        if record is None or self._covering(target, SHARED):
             return
-        for failure in record.failures:
+        # An accused target answers for its own failures, but not for those charged to a partner.
+        accused = bool(self._covering(target, BLAMING))
+        for failure in [t for t in record.aside if t.failed] if accused else record.failures:
             for end in record.lane.ends(failure) if failure.at >= request.created_at else ():
                 since = [t for t in (*end.results, *end.aside) if t.at >= request.created_at]
                 if (
@@ -97,7 +100,9 @@ class Assessor:
                     and len(since) < ROUNDS
                     and all(trial.result is not Result.VOID for trial in since)
                     and not self._covering(end.target, BLAMING | SHARED)
-                    and (end.doubts or _must_show_itself_good(end, record, failure))
+                    and (
+                        end.doubts or (not accused and _must_show_itself_good(end, record, failure))
+                    )
                 ):
                     yield Need(
                         end.target,
@@ -183,16 +188,21 @@ class Assessor:
         tried = frozenset(partners_in([*own, *record.doubts], record.node))
         need = Need(record.target, otherwise, tried, failures=in_a_row)
         # One run of the same group clears all its members of chance; apart, they need one each.
+        # A member that was only lent has no doubt yet, and gets it once the others have passed.
         last = own[-1]
-        if len(last.nodes) > 2 and all(end.doubts == [last] for end in record.lane.ends(last)):
+        alike = all(end.doubts in ([], [last]) for end in record.lane.ends(last))
+        if len(last.nodes) > 2 and record.doubts == [last] and alike:
             return replace(need, group=last.nodes)
         return need
 
     def _recheck(self, request: Request, record: Record, own: list[Trial]) -> Need | None:
         """Runs beyond a pass: for a route that failed, and for findings that passes close."""
         target, passed = record.target, _verdict_of(own[-1])
-        for trial in own:
-            if trial.failed and (again := self._suspect_route(request, record, trial)):
+        # A route that kept failing until an earlier sweep ran out of rounds is taken up again.
+        repeats = Counter(trial.nodes for trial in record.failures if not trial.ingested)
+        for trial in record.failures:
+            unsettled = trial in own or repeats[trial.nodes] > 1
+            if unsettled and (again := self._suspect_route(request, record, trial)):
                 return replace(again, otherwise=passed)
         needed = record.lane.passes_to_close
         for finding in self._findings.get(target.node, ()):
@@ -247,8 +257,17 @@ class Assessor:
 def _must_show_itself_good(partner: Record, suspect: Record, failure: Trial) -> bool:
     if partner.measured_after(failure):
         return False
-    # If the suspect passes, the failure is the partner's to answer.
-    if suspect.good or len(suspect.doubts) == 1:
+    # If the suspect passes, the failure is the partner's to answer. One pass is enough for the
+    # suspect if its other failures were with a port that is about to be blamed.
+    own = [
+        doubt
+        for doubt in suspect.doubts
+        if doubt is failure
+        or not any(
+            end is not suspect and doubt in end.doubts[:-1] for end in suspect.lane.ends(doubt)
+        )
+    ]
+    if suspect.good or len(own) == 1:
         return True
     return not (
         blame.vouches(partner, failure) and blame.controlled(suspect.lane, suspect.doubts[0])

@@ -214,3 +214,32 @@ def test_on_the_fleet_model_ports_five_percent_slow_are_named_and_no_healthy_nod
     assert tally["named"] >= 41
     assert tally["blamed"] == 0
     assert {key for key in tally if key.startswith("rounds")} <= {"rounds 3", "rounds 4"}
+
+
+def test_a_path_whose_figures_disagree_is_taken_up_again_the_next_night():
+    cell, ends, speeds = quiet_cell(), [], iter([0.6])
+
+    def speed(nodes, rail):
+        ends[:] = ends or nodes
+        return next(speeds, 0.9) if rail == "b" and set(nodes) == set(ends) else 1
+
+    cell.on_route = speed
+    assert cell.sweep().verdicts() == {"pass": 14, "fail": 2}
+    assert found(cell) == []
+    cell.next_night()
+    cell.sweep()
+    assert found(cell) == [("path", tuple(ends), "b")]
+
+
+def test_chance_on_one_night_and_a_bad_partner_on_the_next_do_not_add_up_to_blame():
+    cell = quiet_cell()
+    for partner, speed in enumerate([0.6, 0.7, 0.8, 1], start=1):
+        cell.ports["n000", "a"] = speed
+        pair(cell, 0, partner)
+        pair(cell, partner, 9)
+    cell.next_night()
+    cell.ports = {("n009", "a"): 0.9}
+    pair(cell, 0, 9)
+    assert found(cell) == []
+    cell.sweep()
+    assert [finding.nodes for finding in cell.findings] == [("n009",)]

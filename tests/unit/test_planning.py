@@ -302,3 +302,58 @@ def test_in_any_order_of_finishing_no_fault_passes_and_no_healthy_node_is_blamed
             cell.now += ROUND / 10
         assert not requests
         cell.next_night()
+
+
+def in_doubt(cell):
+    lanes = cell.review().ledger.lanes.values()
+    return [record.target for lane in lanes for record in lane.records.values() if record.doubts]
+
+
+def slow_runs(cell, rail, *speeds):
+    """The next runs on the rail go at these speeds, and later ones at full speed."""
+    left = iter(speeds)
+    cell.on_route = lambda nodes, on: next(left, 1) if on == rail else 1
+
+
+def test_a_partner_lent_to_a_repaired_port_is_retested_after_a_slow_run():
+    cell = quiet_cell(8)
+    cell.ports["n002", "a"] = 0.5
+    cell.sweep()
+    cell.ports.clear()
+    cell.now += timedelta(hours=6)
+    slow_runs(cell, "a", 1, 0.8)
+
+    assert cell.sweep(cell.request(["n002"], trigger=Trigger.MANUAL)).verdicts() == {"pass": 1}
+    assert (cell.open, in_doubt(cell)) == ([], [])
+
+
+def test_a_node_that_tops_up_a_slow_group_is_cleared_with_it():
+    cell = quiet_cell(7)
+    slow_runs(cell, "a", 1, 0.8)
+    sweep = cell.sweep(cell.request(probes=[Probe.FABRIC]))
+
+    _, slow, retest = jobs(sweep, Probe.FABRIC)
+    assert retest.nodes == slow.nodes
+    assert in_doubt(cell) == []
+
+
+def test_a_repair_uncovers_no_doubt_about_a_partner_of_the_bad_ports_partner():
+    cell, together = quiet_cell(8), []
+
+    def speed(nodes, rail):
+        if rail == "c" and "n003" in nodes and not together:
+            together.extend(nodes)
+        elif rail == "c" and "n003" not in nodes and set(nodes) & set(together):
+            return next(once, 1)
+        return 1
+
+    once = iter([0.8])
+    cell.ports["n003", "c"], cell.on_route = 0.5, speed
+    cell.sweep()
+    lent = {n for run in cell.runs if run.verdict is Verdict.FAIL for n in run.nodes} - {"n003"}
+    cell.ports.clear()
+    cell.now += timedelta(hours=6)
+    cell.sweep(cell.request(["n003"], trigger=Trigger.MANUAL))
+
+    assert len(lent) > 2
+    assert (cell.open, in_doubt(cell)) == ([], [])
