@@ -208,8 +208,12 @@ def _fill_gaps(session: Session, cell: str, limit: timedelta, *, wait: bool) -> 
     from canary.workflows import gates
 
     fleet, launcher = session.cluster(cell)
-    if targets := gates.lacking(session.site, cell, fleet.nodes()):
-        probe_and_act(session, fleet, launcher, Errand(targets, timeout=limit, patient=wait))
+    clock = session.site.clock
+    deadline = clock.now() + limit
+    for targets in gates.gaps_to_fill(session.site, cell, fleet):
+        errand = Errand(targets, timeout=deadline - clock.now(), patient=wait)
+        if probe_and_act(session, fleet, launcher, errand).trouble or clock.now() >= deadline:
+            return
 
 
 def _report(session: Session, decision: "Decision") -> Exit:

@@ -90,8 +90,11 @@ class Story:
 
     def _repair_it(self) -> None:
         self._world.set_speed(BAD_NODE, BAD_RAIL, 1.0)
-        lacking = gates.lacking(self._site, CELL, self._world.cluster.nodes())
-        runs = self._world.probe(lacking, Trigger.MANUAL).runs
+        runs = [
+            run
+            for targets in gates.gaps_to_fill(self._site, CELL, self._world.cluster)
+            for run in self._world.probe(targets, Trigger.MANUAL).runs
+        ]
         text = f"The cable is replaced. `canary gate cell {CELL} --run` gets the missing proof."
         self._show_port(text, runs)
 

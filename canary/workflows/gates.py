@@ -1,14 +1,14 @@
 """The cell gate, and the record of both gates' decisions."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from canary.analysis.cell_gate import Audit, audit_cell, gap_objection, weigh_findings
 from canary.analysis.evidence import FAILED
 from canary.analysis.scope import covers
 from canary.model.decisions import Decision, Gate, Objection
-from canary.model.nodes import Node
+from canary.model.nodes import Fleet, Node
 from canary.model.runs import Target
 from canary.store import decisions, runs
 from canary.workflows.drift_gate import open_drifts
@@ -46,6 +46,21 @@ def decide_cell(
 def lacking(site: Site, cell: str, nodes: Sequence[Node]) -> dict[str, list[Target]]:
     """The targets, by node, whose runs the gate lacks or whose findings passes would close."""
     return _audit(site, cell, nodes, "", None).wanted
+
+
+def gaps_to_fill(site: Site, cell: str, fleet: Fleet) -> Iterator[dict[str, list[Target]]]:
+    """What to probe; then, once that is done, the partners that it has left in doubt.
+
+    No target is given twice, so a failure is never tried again until it happens to pass.
+    """
+    asked: set[Target] = set()
+    while new := {
+        name: left
+        for name, targets in lacking(site, cell, fleet.nodes()).items()
+        if (left := [target for target in targets if target not in asked])
+    }:
+        asked.update(*new.values())
+        yield new
 
 
 def record(site: Site, decision: Decision, unless_same: bool = False) -> Decision:

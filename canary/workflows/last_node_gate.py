@@ -8,7 +8,7 @@ from canary.clock import rfc3339
 from canary.model.decisions import Decision, Gate, Objection
 from canary.model.findings import VOIDS_EVIDENCE, EventKind
 from canary.model.nodes import Node
-from canary.store import decisions, events
+from canary.store import decisions, events, runs
 from canary.workflows.site import Site
 from canary.workflows.waivers import standing
 
@@ -21,16 +21,16 @@ def last_node_decision(site: Site, node: Node) -> Decision:
     with site.store.read() as connection:
         found = decisions.search(connection, Gate.NODE, node.name, limit=1)
         last = found[0] if found else Decision(Gate.NODE, node.name, now, ())
-        happened = events.search(
-            connection, last.at, [node.name], {*VOIDS_EVIDENCE, EventKind.JOIN}
-        )
+        # A flap or an XID during the probes may be stored only after the decision.
+        began = min((run.at for run in runs.by_ids(connection, last.evidence)), default=last.at)
+        happened = events.search(connection, began, [node.name], {*VOIDS_EVIDENCE, EventKind.JOIN})
     lapses = []
     if not found:
         lapses.append(("not_asked", "The gate has never been asked about it."))
     elif abs(now - last.at) > site.config.gates.fresh_for:
         lapses.append(("stale", f"The decision of {rfc3339(last.at)} is too old."))
     if kinds := sorted({event.kind.value for event in happened}):
-        lapses.append(("node_changed", f"Since the decision there was: {', '.join(kinds)}."))
+        lapses.append(("node_changed", f"Since its test began there was: {', '.join(kinds)}."))
     since = [
         Objection(code, f"{node.name}: {said}", again, node=node.name) for code, said in lapses
     ]

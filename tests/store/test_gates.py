@@ -8,12 +8,15 @@ import pytest
 from canary.config.site import Config
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
+from canary.model.decisions import Decision, Gate
 from canary.model.findings import Event, EventKind, Finding, Kind, Origin
 from canary.model.nodes import Node
+from canary.model.runs import Probe, Target
 from canary.nccl.probes import targets_of
 from canary.scheduler.foreground import Errand, probe_now
 from canary.store import events, findings
 from canary.workflows import baselines, gates, waivers
+from canary.workflows.last_node_gate import last_node_decision
 from canary.workflows.review import review
 from canary.workflows.status import status
 from tests.support.objects import POOL, SITE
@@ -249,3 +252,27 @@ def test_polling_records_a_decision_only_when_it_differs(cell):
         cell.wait(minutes=1)
         ids.append(gates.record(cell.site, cell.decide(), unless_same=True).id)
     assert ids == [1, 1, 2]
+
+
+def test_a_flap_during_the_node_gate_that_is_read_after_its_decision_takes_the_pass_back(cell):
+    node, made = cell.cluster.nodes()[0], cell.probe().runs
+    own = [run for run in made if node.name in run.nodes]
+    cell.wait(seconds=10)
+    evidence = tuple(run.id for run in own)
+    gates.record(cell.site, Decision(Gate.NODE, node.name, cell.site.clock.now(), (), evidence))
+    assert last_node_decision(cell.site, node).decision == "open"
+
+    during = min(run.at for run in own) + timedelta(seconds=1)
+    with cell.site.store.write() as connection:
+        events.add(connection, Event(EventKind.FLAP, during, node.name, "a"))
+    assert [r.code for r in last_node_decision(cell.site, node).reasons] == ["node_changed"]
+
+
+def test_filling_gaps_goes_on_to_what_it_has_left_in_doubt_and_asks_for_nothing_twice(cell):
+    cell.change(0, boot_id="new", obstacle="busy")
+    steps = gates.gaps_to_fill(cell.site, "c1", cell.cluster)
+    assert list(next(steps)) == ["n0"]
+    cell.wait(seconds=1)
+    with cell.site.store.write() as connection:
+        events.add(connection, Event(EventKind.FLAP, cell.site.clock.now(), "n5", "b"))
+    assert list(steps) == [{"n5": [Target("n5", Probe.RAIL, "b"), Target("n5", Probe.FABRIC, "")]}]
