@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-APPROVAL = ("--by", "sam", "--reason", "acceptance")
+APPROVAL = ("--by", "fabric-team", "--reason", "acceptance")
 
 
 @pytest.fixture

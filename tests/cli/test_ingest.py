@@ -211,7 +211,7 @@ def test_judging_again_lists_only_the_runs_whose_verdict_changed(cli, write):
     speeds = {"good1": 478.0, "good2": 478.5, "slow": 455.0}
     cli("ingest", *(write(f"{n}.log", Log(speed, (n,)).text()) for n, speed in speeds.items()))
     cli("baseline", "propose", "--min-nodes", "2")
-    cli("baseline", "approve", "1", "--by", "sam", "--reason", "acceptance")
+    cli("baseline", "approve", "1", "--by", "fabric-team", "--reason", "acceptance")
     assert "No baseline matches" in cli("baseline", "list", "--state", "proposed").out
     shown = cli("runs", "rejudge", "--all").out
     assert "3 of 3 runs changed, 1 in their verdict" in shown

@@ -10,7 +10,7 @@ from canary.errors import StoreError
 from canary.store.database import open_store
 from tests.support.tables import Log
 
-APPROVAL = ("--by", "sam", "--reason", "acceptance")
+APPROVAL = ("--by", "fabric-team", "--reason", "acceptance")
 
 
 @pytest.fixture
@@ -60,14 +60,14 @@ def test_a_baseline_is_versioned_reversible_and_recorded_with_each_verdict(
     assert (slow["reasons"][0], slow["baseline_id"]) == ("below_baseline", second["id"])
 
     clock.sleep(60)
-    canary("baseline", "approve", first["id"], "--by", "kim", "--reason", "rolled back")
+    canary("baseline", "approve", first["id"], "--by", "capacity-team", "--reason", "rolled back")
     assert states(canary) == ["approved", "superseded"]
     assert canary("runs", "show", slow["id"], "--json").json["runs"][0]["baseline"] == 480
     canary("baseline", "retire", first["id"], *APPROVAL)
     [shown] = canary("baseline", "show", first["id"], "--json").json["baselines"]
     assert [(change["state"], change["by"]) for change in shown["history"]] == [
-        ("proposed", ""), ("approved", "sam"), ("superseded", "sam"), ("approved", "kim"),
-        ("retired", "sam"),
+        ("proposed", ""), ("approved", "fabric-team"), ("superseded", "fabric-team"), ("approved", "capacity-team"),
+        ("retired", "fabric-team"),
     ]  # fmt: skip
     assert len(shown["evidence"]) == 8
     assert measure(canary, tmp_path, [440])[0]["baseline"] is None
