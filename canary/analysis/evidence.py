@@ -64,9 +64,15 @@ class Examiner:
             if found.gap == UNDER_BASELINE:
                 return found
             newest = newest or found
+            # What voids it voids all before it, though an ingested log has no boot id to show so.
+            if found.gap == VOIDED:
+                break
             runner_up = runner_up or (found if found.gap is None else None)
         attempt = record.aside[-1] if record.aside else None
         return runner_up or newest or Evidence(target, UNTESTED, attempt)
+
+    def is_old(self, trial: Trial) -> bool:
+        return trial.at < self._oldest
 
     def _weigh(self, node: Node, target: Target, trial: Trial) -> Evidence:
         judgement, baseline = trial.run.judgement, self._baselines.get(trial.run.key)
@@ -77,4 +83,4 @@ class Examiner:
             return Evidence(target, UNDER_BASELINE, trial)
         if not judgement.proven:
             return Evidence(target, UNPROVEN, trial)
-        return Evidence(target, STALE if trial.at < self._oldest else None, trial)
+        return Evidence(target, STALE if self.is_old(trial) else None, trial)

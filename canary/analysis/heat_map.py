@@ -68,6 +68,8 @@ def heat_map(
     def tile(node: Node, target: Target) -> Tile:
         evidence, record = examiner.evidence(node, target), ledger.record(target)
         standing = _STANDING.get(evidence.gap, Standing.DOUBTED)
+        if standing is Standing.PASSED and evidence.trial and examiner.is_old(evidence.trial):
+            standing = Standing.STALE  # an unproven pass ages too
         run = evidence.trial.run if evidence.trial and standing is not Standing.UNTESTED else None
         if about := [finding for finding in named.get(node.name, ()) if covers(finding, target)]:
             blamed = any(finding.kind in BLAMING for finding in about)

@@ -1,0 +1,48 @@
+"""Which passes count, for the cell gate and the heat map, where some come from ingested logs."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from benchmarks.modelled_cell import ModelledCell
+from canary.analysis.evidence import Examiner
+from canary.analysis.heat_map import Standing, heat_map
+from canary.model.jobs import Assignment
+from canary.model.runs import Probe, Target
+
+WEEK = timedelta(days=7)
+PORT = Target("n000", Probe.RAIL, "a")
+
+
+def cell_with_passes(count):
+    cell = ModelledCell(2, rails="a", congestion=0)
+    cell.tolerance = 0.05  # so that noise alone fails nothing
+    for _ in range(count):
+        cell.run(Assignment(Probe.RAIL, ("n000", "n001"), ("a",)))
+        cell.next_night()
+    return cell
+
+
+def test_a_reboot_also_voids_an_older_pass_that_names_no_boot():
+    cell = cell_with_passes(2)
+    states = tuple(replace(node, boot_id="first").state for node in cell.nodes.values())
+    cell.runs[1] = replace(cell.runs[1], states=states)
+    examiner = Examiner(cell.review().ledger, [], {}, WEEK, cell.now)
+
+    def gap(boot_id):
+        return examiner.evidence(replace(cell.nodes["n000"], boot_id=boot_id), PORT).gap
+
+    assert (gap("first"), gap("second")) == (None, "voided")
+
+
+def test_a_pass_that_does_not_show_its_path_goes_stale_on_the_heat_map():
+    cell = cell_with_passes(1)
+    (run,) = cell.runs
+    cell.runs = [replace(run, judgement=replace(run.judgement, proven=False))]
+    ledger = cell.review().ledger
+
+    def standing(now):
+        examiner = Examiner(ledger, [], {}, WEEK, now)
+        (tile,) = heat_map({cell.nodes["n000"]: [PORT]}, ledger, examiner, [], {}).tiles
+        return tile.standing
+
+    assert (standing(cell.now), standing(cell.now + WEEK)) == (Standing.PASSED, Standing.STALE)
