@@ -11,7 +11,7 @@ from benchmarks.modelled_cell import ROUND, ModelledCell
 from canary.analysis.planning import plan
 from canary.analysis.scope import BLAMING
 from canary.model.findings import Event, EventKind
-from canary.model.jobs import Trigger
+from canary.model.jobs import Assignment, Trigger
 from canary.model.runs import Probe, Verdict
 
 
@@ -317,9 +317,12 @@ def slow_runs(cell, rail, *speeds):
 
 def test_a_partner_lent_to_a_repaired_port_is_retested_after_a_slow_run():
     cell = quiet_cell(8)
-    cell.ports["n002", "a"] = 0.5
-    cell.sweep()
-    cell.ports.clear()
+    for turn, speed in enumerate([0.6, 1] * 6):
+        cell.ports["n002", "a"], partner = speed, f"n00{3 + turn % 5}"
+        for pair in (("n002", partner), ("n000", partner)):
+            cell.run(Assignment(Probe.RAIL, pair, ("a",)))
+            cell.review()
+    assert [finding.cause for finding in cell.open] == ["intermittent"]
     cell.now += timedelta(hours=6)
     slow_runs(cell, "a", 1, 0.8)
 
