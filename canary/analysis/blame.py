@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
+from statistics import median
 
 from canary.analysis.ledger import JUST_BEFORE, Lane, Ledger, Record
 from canary.analysis.trials import Result, Trial, partners_in
@@ -16,6 +17,7 @@ USUAL_CHANCE = 0.02
 _PRIOR_RUNS = 500
 # A fault repeats its figure, and congestion seldom does.
 _CHANCE_OF_AGREEING = 0.05
+_SLIPPED = 0.995  # of the baseline; the passes of a cell that has lost nothing lie above it
 _HALF_RATE = 0.7  # of the baseline or floor; half the line rate is under it for both
 # Results this close in time are taken to describe the same state of the fabric.
 SITTING = timedelta(hours=12)
@@ -27,6 +29,7 @@ class Chance:
     """How often this cell's runs fail with nothing to blame: all ends went on to pass."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self._lanes = ledger.lanes.values()
         self._runs = dict.fromkeys(Probe, 0)
         self._flukes: dict[Probe, list[Trial]] = {probe: [] for probe in Probe}
         for lane in ledger.lanes.values():
@@ -41,6 +44,23 @@ class Chance:
         flukes = sum(node not in trial.nodes for trial in self._flukes[probe])
         rate = (flukes + USUAL_CHANCE * _PRIOR_RUNS) / (self._runs[probe] + _PRIOR_RUNS)
         return max(rate, USUAL_CHANCE)
+
+    def slipped_with_the_cell(self, failures: Sequence[Trial]) -> bool:
+        """A small loss of the whole cell takes its ordinary ports over the limit. That is drift."""
+        slight = [t for t in failures if t.run.judgement.reasons[:1] == ("below_baseline",)]
+        if 2 * len(slight) <= len(failures) or any(trial.corrupt for trial in failures):
+            return False
+        newest = failures[-1]
+        passes = [
+            trial.ratio or 0
+            for lane in self._lanes
+            if lane.probe is newest.run.probe
+            for trial in lane.successes
+            if trial.at >= newest.at - SITTING and trial.run.judgement.baseline
+        ]
+        if not passes or (level := median(passes)) > _SLIPPED:
+            return False
+        return sum((t.ratio or 0) > level - MIN_TOLERANCE for t in slight) * 2 > len(failures)
 
 
 def beyond_chance(failures: Sequence[Trial], chance: float) -> bool:
@@ -91,6 +111,8 @@ def controlled(lane: Lane, failure: Trial) -> bool:
 def confirmed(record: Record, chance: Chance) -> bool:
     """Its unanswered failures are beyond chance, and two good partners show whose they are."""
     doubts, lane = record.doubts, record.lane
+    if chance.slipped_with_the_cell(doubts):
+        return False
     if lane.probe is Probe.NVLINK:
         if any(trial.corrupt for trial in record.failures) and not record.cleared:
             return True
@@ -122,6 +144,8 @@ def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
     """It fails clearly more often than the cell does, and not with one partner alone."""
     failures = [trial for trial in record.failures if _witnessed(record, trial)]
     if len(failures) < 3 or record.cleared:
+        return False
+    if chance.slipped_with_the_cell(failures):
         return False
     alone = record.lane.probe is Probe.NVLINK
     if not alone and len({frozenset(trial.nodes) for trial in failures}) < 2:

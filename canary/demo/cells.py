@@ -29,7 +29,7 @@ class SimulatedSite:
     def __init__(self, store: Store, first_night: datetime) -> None:
         self._driver = "570.86"
         self.clock = VirtualClock(first_night)
-        self.hardware = SimulatedHardware(congestion=0.02)
+        self.hardware = SimulatedHardware(congestion=0.02, port_spread=0.002, noise=0.004)
         rails = {
             name: Rail(hca=hca, gpu=gpu)
             for gpu, (name, hca) in enumerate(zip("abcdefgh", self.hardware.hcas, strict=True))

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from canary.demo.cells import SimulatedSite
+from canary.model.baselines import Baseline
 from canary.model.decisions import Decision
 from canary.model.findings import Finding
 from canary.model.jobs import Trigger
@@ -53,10 +55,7 @@ class Story:
         runs = self._world.sweep().runs
         text = f"The new cell {CELL} has 8 H100 nodes with 8 rails. A sweep makes {len(runs)} runs."
         self._tell(Scene(self._night, text, gate=self._gate(CELL)))
-        approved = [
-            baselines.approve(self._site, proposal.id, _BY, "a healthy bring-up")[0]
-            for proposal in baselines.propose(self._site).proposed
-        ]
+        approved = self._approve_baselines()
         figures = ", ".join(f"{each.key.topology} {each.busbw:.1f}" for each in approved)
         text = f"Baselines are learned and approved: {figures} GB/s."
         self._tell(Scene(self._night, text, gate=self._gate(CELL)))
@@ -68,7 +67,9 @@ class Story:
         text = f"Planted on night {_UPGRADE_NIGHT}: a driver that costs 1.2%, which fails no node."
         self._tell(Scene(self._night, text, gate=self._gate(CELL)))
         drift_gate.acknowledge(self._site, CELL, _BY, "the price of the new driver")
-        self._tell(Scene(self._night, "The drift is acknowledged.", gate=self._gate(CELL)))
+        self._approve_baselines(topology="2x1-ib400", allow_lower=True)
+        text = "The loss is acknowledged, and the rails get a new baseline."
+        self._tell(Scene(self._night, text, gate=self._gate(CELL)))
 
     def _add_a_cell(self) -> None:
         """It gives the report a cell that is not ready: one port at half rate, one node busy."""
@@ -102,6 +103,10 @@ class Story:
         of_port = tuple(run for run in runs if run.rail == BAD_RAIL and BAD_NODE in run.nodes)
         findings = tuple(waivers.standing(self._site, CELL))
         self._tell(Scene(self._night, text, of_port, findings, self._gate(CELL)))
+
+    def _approve_baselines(self, **selection: Any) -> list[Baseline]:
+        proposed = baselines.propose(self._site, **selection).proposed
+        return [baselines.approve(self._site, each.id, _BY, "as measured")[0] for each in proposed]
 
     def _sweep_until(self, night: int) -> None:
         """Stops just before that night's sweep."""

@@ -243,3 +243,14 @@ def test_chance_on_one_night_and_a_bad_partner_on_the_next_do_not_add_up_to_blam
     assert found(cell) == []
     cell.sweep()
     assert [finding.nodes for finding in cell.findings] == [("n009",)]
+
+
+@pytest.mark.parametrize(("own", "named"), [(0.983, []), (0.93, [("port", ("n005",), "a")])])
+def test_after_a_small_loss_of_the_whole_cell_a_port_is_set_against_its_peers(own, named):
+    cell = quiet_cell()
+    cell.tolerance = 0.025
+    level = cell.baseline * 0.985
+    cell.measure = lambda _, nodes, rail: level * (own if rail == "a" and "n005" in nodes else 1)
+    sweep = cell.sweep()
+    assert sweep.conclusions["n005"].verdict == "fail"
+    assert found(cell) == named
