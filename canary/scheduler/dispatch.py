@@ -133,7 +133,10 @@ class Dispatcher:
             paused = bool(settings.get(connection, settings.PAUSED))
         now, ours = self._site.clock.now(), (revision, locks, paused)
         seen, seen_at = self._looked
-        if self._requests and (seen != ours or abs(now - seen_at) >= self._look_every):
+        overdue = (request.deadline <= now for request in self._requests)
+        if self._requests and (
+            seen != ours or abs(now - seen_at) >= self._look_every or any(overdue)
+        ):
             fleet, plans, active = self._fleet.nodes(), self._planned.values(), tick.active
             if seen != ours or fleet is not self._served or not all(p.holds(now) for p in plans):
                 self._serve_cells(fleet, locks, paused, tick)

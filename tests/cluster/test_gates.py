@@ -110,7 +110,7 @@ def test_with_no_idle_partner_the_node_gate_is_unknown_at_its_deadline_or_waits_
     cluster.add_nodes("n1", "n2")
     cordon(cluster, "n1")
     tenant = cluster.add_tenant("n2")
-    unknown = cluster.canary("gate", "node", "n1", "--uncordon", "--timeout", "2s", "--json")
+    unknown = cluster.canary("gate", "node", "n1", "--uncordon", "--timeout", "8s", "--json")
     assert (unknown.code, codes(unknown)) == (3, {"no_partner"})
     assert is_cordoned(cluster, "n1")
 

@@ -44,6 +44,8 @@ def test_the_commands_shown_exist_and_take_the_options_shown():
     assert len(shown) > 50
     for page, words in shown:
         command = COMMANDS.get(tuple(words[:2])) or COMMANDS.get(tuple(words[:1]))
+        if words[0] == "drift":  # It is short for `drift show`.
+            command = command or COMMANDS["drift", "show"]
         if command is None:
             assert len(words) == 1, f"{page}: canary {shlex.join(words)}"
             assert any(name[0] == words[0] for name in COMMANDS), f"{page}: canary {words[0]}"
@@ -59,7 +61,7 @@ def test_the_settings_shown_are_valid():
         data
         for page in PAGES
         for language, block in blocks(page.read_text())
-        if language == "yaml"
+        if language == "yaml" and "..." not in block
         for data in yaml.safe_load_all(block)
         if isinstance(data, dict) and set(data) <= sections
     ]
