@@ -1,5 +1,6 @@
 """The `canary` command: its list of commands, and the one place where errors become exit codes."""
 
+import gc
 import io
 import json
 import os
@@ -116,4 +117,9 @@ def _complain(session: Session, error: CanaryError, code: Exit) -> Exit:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot print is no error.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    # Imports and loaded runs make many objects and few cycles. Searching them again and again,
+    # and once more at exit, takes a good part of a short command.
+    gc.set_threshold(50_000)
+    code = execute(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
