@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.year import FLEET, LEAF_SIZE, copy_to_postgresql, fill
+from benchmarks.year import FLEET, LEAF_SIZE, add_tonight, copy_to_postgresql, fill
 from tests.support.cluster import CANARY, Cluster
 from tests.support.controlplane import control_plane
 from tests.support.installation import Installation
@@ -35,7 +35,8 @@ def timed(cluster: Cluster, url: str, line: str) -> tuple[float, float]:
     ) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    # A gate may be closed: these nights have chance failures, and no planner to answer them all.
+    if process.returncode not in ((0, 1) if line.startswith("gate") else (0,)):
         raise SystemExit(f"`canary {line}` exited {process.returncode}")
     return time.perf_counter() - began, usage.ru_maxrss / 1e3
 
@@ -47,6 +48,9 @@ def median_time(cluster: Cluster, url: str, line: str, repeats: int = 5) -> floa
 
 def measure(cluster: Cluster, name: str, year: str, tenth: str) -> None:
     print(f"{name}, simulated runs")
+    timed(cluster, tenth, EVERYDAY[-1])
+    for url in (year, tenth):
+        add_tonight(url)
     first = timed(cluster, year, EVERYDAY[0])[0]
     print(
         f"  {'the first gate after a night':28} {first:5.2f} s (target 1); it works out the drift"

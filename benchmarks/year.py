@@ -17,7 +17,8 @@ from canary.model.runs import Judgement, Probe, RunDetail, Verdict
 from canary.nccl.probes import targets_of
 from canary.scheduler.foreground import Errand, probe_now
 from canary.store import backups, recording, runs
-from canary.store.database import open_store
+from canary.store.baselines import in_force
+from canary.store.database import Store, open_store
 from canary.workflows import baselines
 from canary.workflows.site import Site
 from tests.support.objects import SITE
@@ -55,19 +56,27 @@ def fill(url: str, nights: int) -> None:
             if runs.cells(connection):
                 return
         site = Site(CONFIG, load_catalog(), store, VirtualClock(first))
-        ids = sweep(site, FLEET[:CELL_SIZE])
-        approved = {
-            proposal.key: baselines.approve(site, proposal.id, "benchmark", "first night")[0]
-            for proposal in baselines.propose(site).proposed
-        }
-        with store.read() as connection:
-            patterns = {(d.run.probe, d.run.rail): d for d in runs.details(connection, ids)}
-        night = _Night(patterns, approved)
-        for number in range(1, nights + 1):
-            made = night.runs(first + timedelta(days=number))
-            marked = {recording.fingerprint(number, index): run for index, run in enumerate(made)}
-            with store.write() as connection:
-                recording.insert(connection, marked)
+        sweep(site, FLEET[:CELL_SIZE])
+        for proposal in baselines.propose(site).proposed:
+            baselines.approve(site, proposal.id, "benchmark", "first night")
+        _add_nights(store, [first + timedelta(days=number) for number in range(1, nights + 1)])
+
+
+def add_tonight(url: str) -> None:
+    """A gate counts no run that is older than its node, so this follows the nodes' creation."""
+    with closing(open_store(url)) as store:
+        _add_nights(store, [datetime.now(UTC)])
+
+
+def _add_nights(store: Store, times: list[datetime]) -> None:
+    with store.read() as connection:
+        first_night = runs.details(connection, range(1, 6 * CELL_SIZE))
+        patterns = {(d.run.probe, d.run.rail): d for d in first_night}
+        night = _Night(patterns, in_force(connection))
+    for at in times:
+        marked = {recording.fingerprint(at, n): run for n, run in enumerate(night.runs(at))}
+        with store.write() as connection:
+            recording.insert(connection, marked)
 
 
 def copy_to_postgresql(path: Path, url: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=tuple[Any, ...])
@@ -16,6 +16,11 @@ def chunks(items: Iterable[_Item], size: int = 5000) -> Iterator[list[_Item]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def among(column: ColumnElement[int], ids: list[int]) -> ColumnElement[bool]:
+    """Written into the statement, since binding thousands of parameters is slow on PostgreSQL."""
+    return column.in_(bindparam(None, ids, expanding=True, literal_execute=True))
 
 
 def could_be_id(number: int) -> bool:

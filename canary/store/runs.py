@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, Select, func, select
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Target, Verdict
 from canary.store import queue, sizes
-from canary.store.lookup import chunks, could_be_id
+from canary.store.lookup import among, chunks, could_be_id
 from canary.store.schema.runs import (
     node_states,
     nodes,
@@ -82,7 +82,9 @@ def recent(
     for start, target_ids in by_start.items():
         since = select(run_nodes.c.run_id).where(run_nodes.c.at >= start)
         for chunk in chunks(target_ids):
-            run_ids.update(connection.scalars(since.where(run_nodes.c.target_id.in_(chunk))).all())
+            run_ids.update(
+                connection.scalars(since.where(among(run_nodes.c.target_id, chunk))).all()
+            )
     return by_ids(connection, run_ids)
 
 
@@ -129,8 +131,8 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
     of_runs = select(*(runs.c[name] for name in (*plain, *_JUDGED, "proven")))
     of_nodes = select(run_nodes.c.run_id, run_nodes.c.state_id).order_by(*run_nodes.primary_key)
     for chunk in chunks(ordered):
-        rows += connection.execute(of_runs.where(runs.c.id.in_(chunk))).all()
-        links = connection.execute(of_nodes.where(run_nodes.c.run_id.in_(chunk))).all()
+        rows += connection.execute(of_runs.where(among(runs.c.id, chunk))).all()
+        links = connection.execute(of_nodes.where(among(run_nodes.c.run_id, chunk))).all()
         for run_id, state_id in links:
             members[run_id].append(state_id)
     state_ids = {state_id for ids in members.values() for state_id in ids}
@@ -196,5 +198,5 @@ def _rows_by_id(
     return [
         row
         for chunk in chunks(ids)
-        for row in connection.execute(query.where(id_column.in_(chunk)))
+        for row in connection.execute(query.where(among(id_column, chunk)))
     ]
