@@ -1,6 +1,6 @@
 """Simulated cells, and what time does to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -14,7 +14,7 @@ from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Target
+from canary.model.runs import Probe, Target
 from canary.nccl.probes import targets_of
 from canary.scheduler.foreground import Errand, Result, probe_now
 from canary.store import events
@@ -65,8 +65,8 @@ class SimulatedSite:
             for number in range(size)
         ]
 
-    def sweep(self) -> Result:
-        every = {node.name: targets_of(self.pool, node.name) for node in self.cluster.members}
+    def sweep(self, probes: Collection[Probe] = tuple(Probe)) -> Result:
+        every = {n.name: targets_of(self.pool, n.name, probes) for n in self.cluster.members}
         return self.probe(every, Trigger.NIGHTLY)
 
     def probe(self, targets: Mapping[str, Sequence[Target]], trigger: Trigger) -> Result:

@@ -11,7 +11,7 @@ from canary.model.baselines import Baseline
 from canary.model.decisions import Decision
 from canary.model.findings import Finding
 from canary.model.jobs import Trigger
-from canary.model.runs import Run
+from canary.model.runs import Probe, Run
 from canary.store.database import Store
 from canary.web.report import write_report
 from canary.workflows import baselines, drift_gate, gates, waivers
@@ -113,7 +113,8 @@ class Story:
         while self._night < night:
             due = _FIRST_NIGHT + timedelta(days=self._night - 1)
             if self._site.clock.now() <= due:
-                self._world.sweep()
+                # To keep the demo short, most nights measure the rails alone.
+                self._world.sweep([Probe.RAIL] if self._night % 5 else tuple(Probe))
             self._world.sleep_until(due + timedelta(days=1))
             self._night += 1
 
