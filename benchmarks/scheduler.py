@@ -156,7 +156,8 @@ def measure_idle(cluster, scheduler, nodes, seconds):
 def measure_joins(cluster, scheduler, fleet_size, count):
     names = [f"new-{index:03}" for index in range(count)]
     for index, name in enumerate(names):
-        add_node(cluster, name, index * CELL % fleet_size, gpus=0)
+        # Only into whole cells: the last may have no idle partner.
+        add_node(cluster, name, index % max(1, fleet_size // CELL) * CELL, gpus=0)
     wait_for(lambda: not any(map(cluster.taints, names)), "the new nodes to be ready")
     wait_until_idle(scheduler)
     given, launched = {}, {}
