@@ -66,8 +66,8 @@ def test_a_baseline_is_versioned_reversible_and_recorded_with_each_verdict(
     canary("baseline", "retire", first["id"], *APPROVAL)
     [shown] = canary("baseline", "show", first["id"], "--json").json["baselines"]
     assert [(change["state"], change["by"]) for change in shown["history"]] == [
-        ("proposed", ""), ("approved", "fabric-team"), ("superseded", "fabric-team"), ("approved", "capacity-team"),
-        ("retired", "fabric-team"),
+        ("proposed", ""), ("approved", "fabric-team"), ("superseded", "fabric-team"),
+        ("approved", "capacity-team"), ("retired", "fabric-team"),
     ]  # fmt: skip
     assert len(shown["evidence"]) == 8
     assert measure(canary, tmp_path, [440])[0]["baseline"] is None
