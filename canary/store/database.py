@@ -105,7 +105,7 @@ class Store:
             return StoreError(
                 cause, "Check --db or CANARY_DB. If the file is damaged, restore a backup of it."
             )
-        if "locked" in said or "lock timeout" in said:
+        if any(words in said for words in ("locked", "lock timeout", "locking protocol")):
             return StoreUnavailableError(
                 cause, "Another process is holding it; try again when that has finished."
             )
@@ -129,12 +129,23 @@ def open_store(url: str | None = None, *, simulated: bool = False) -> Store:
         if not current:
             if store.is_sqlite:
                 _let_readers_pass_writers(store)
-            with store.write() as connection:
-                versions.upgrade(connection, store.location, simulated=simulated)
+            _upgrade(store, simulated=simulated)
     except BaseException:
         store.close()
         raise
     return store
+
+
+def _upgrade(store: Store, *, simulated: bool, again: bool = True) -> None:
+    try:
+        with store.write() as connection:
+            versions.upgrade(connection, store.location, simulated=simulated)
+    except StoreUnavailableError as error:
+        # SQLite gave up on its write-ahead log's index, which new connections build afresh.
+        if not (again and "locking protocol" in error.cause):
+            raise
+        store.close()
+        _upgrade(store, simulated=simulated, again=False)
 
 
 def _let_readers_pass_writers(store: Store) -> None:
