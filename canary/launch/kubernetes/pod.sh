@@ -7,6 +7,9 @@
 
 set -u
 shopt -s nullglob
+# Every mpirun, daemon and rank surveys the machine, and would open the GPUs and look for displays.
+# hwloc keeps PCI, by which the EFA plugin pairs NICs with GPUs.
+export HWLOC_PLUGINS_BLACKLIST=hwloc_opencl,hwloc_cuda,hwloc_nvml,hwloc_gl,hwloc_xml_libxml
 
 say() { printf '[nccl-canary] %s\n' "$*"; }
 abort() { say abort "$*"; exit 1; }
@@ -34,7 +37,7 @@ lend_node() {
     -o "AuthorizedKeysFile=$CANARY_KEYS/key.pub" -o "ForceCommand=exec bash $HOME/enter" \
     -o StrictModes=no -o PidFile=none -o UsePAM=no -o PasswordAuthentication=no \
     -o KbdInteractiveAuthentication=no -o DisableForwarding=yes -o PermitTTY=no \
-    -o ClientAliveInterval=5 -o ClientAliveCountMax=3 -o MaxStartups=100 &
+    -o ClientAliveInterval=5 -o ClientAliveCountMax=3 -o MaxStartups=100 -o MaxSessions=100 &
   local sshd=$!
   until [[ -e $HOME/released ]]; do
     kill -0 "$sshd" 2>/dev/null || abort "sshd ended"
@@ -45,8 +48,9 @@ lend_node() {
 
 hold_peer() {
   local index=$1 peer=$CANARY_JOB-$1 error reported=
+  local hold=': >~/held; cat ~/about; cat >/dev/null; : >~/released'
   while ((SECONDS < CANARY_WAIT_S)); do
-    error=$(ssh "$peer.$CANARY_JOB" ': >~/held; cat ~/about; cat >/dev/null; : >~/released' \
+    error=$(ssh -M -S "$HOME/.ssh/$index" "$peer.$CANARY_JOB" "$hold" \
       2>&1 >"$HOME/peer.$index" <&"$silence")
     [[ -s $HOME/peer.$index ]] && break
     [[ $error == "$reported" ]] || say waiting "$peer" "${error//[$'\r\n']/ }"
@@ -57,9 +61,10 @@ hold_peer() {
   : >"$HOME/lost.$index"
 }
 
-first_lost_peer() {
+# Sets the caller's `peer`, since a command substitution would fork at every look.
+find_lost_peer() {
   local lost=("$HOME"/lost.*)
-  ((${#lost[@]})) && echo "$CANARY_JOB-${lost[0]##*.}"
+  ((${#lost[@]})) && peer=$CANARY_JOB-${lost[0]##*.}
 }
 
 gather_peers() {
@@ -69,7 +74,8 @@ gather_peers() {
   printf '%s\n' "Port 2222" "IdentityFile $CANARY_KEYS/key" "HostKeyAlias probe" "CheckHostIP no" \
     "StrictHostKeyChecking yes" "UserKnownHostsFile $HOME/.ssh/known_hosts" "BatchMode yes" \
     "UpdateHostKeys no" "KexAlgorithms curve25519-sha256" "LogLevel ERROR" "ConnectTimeout 10" \
-    "ServerAliveInterval 5" "ServerAliveCountMax 3" >"$HOME/.ssh/config"
+    "ServerAliveInterval 5" "ServerAliveCountMax 3" "ControlPath $HOME/.ssh/%h" \
+    >"$HOME/.ssh/config"
   chmod 600 "$HOME/.ssh/config"
   for ((index = 1; index < CANARY_NODES; index++)); do
     hold_peer "$index" &
@@ -81,41 +87,48 @@ gather_peers() {
     done
     read -r address about <"$HOME/peer.$index"
     addresses[index]=$address
+    # mpirun's sessions share the held connection, and so need no handshake.
+    ln -s "$index" "$HOME/.ssh/$address"
     say host "$about"
   done
 }
 
 # A pod that died makes NCCL print the same errors as a broken link, so a failure counts only if
-# every peer still answers after it.
+# every peer still takes a new connection after it.
 check_peers() {
   local index
   for ((index = 1; index < CANARY_NODES; index++)); do
-    ssh -n "${addresses[index]}" true &>/dev/null || : >"$HOME/lost.$index"
+    ssh -n -S none "${addresses[index]}" true &>/dev/null || : >"$HOME/lost.$index"
   done
 }
 
 measure() {
   local folder=$HOME/$1 limit=${limits[$1]} slots=${processes[$1]} began=$SECONDS
   local launcher=() hosts ending=0 peer
-  # MPI only sets the ranks up. It stays on the pod's network, off the NICs under test.
+  # MPI only sets the ranks up. It stays on the pod's network, off the NICs under test, and a rank
+  # that waits in it gives way to those that are still starting.
   if ((CANARY_NODES > 1)); then
+    # Before each ssh, mpirun closes every descriptor up to this limit, which may be a billion.
+    # The ranks raise it again.
+    ulimit -Sn 4096
     # mpirun pastes its options into a remote command line, so the settings allow only a plain name.
     printf -v hosts "%s:$slots," "${addresses[@]}"
     launcher=("$CANARY_MPIRUN" --host "${hosts%,}" -np $((CANARY_NODES * slots))
       --map-by "ppr:$slots:node" --bind-to none --mca plm_rsh_no_tree_spawn 1
-      --mca orte_tmpdir_base "$folder" --mca pml ob1 --mca btl tcp,self --mca coll ^hcoll,ucc
+      --mca orte_tmpdir_base "$folder" --mca mpi_yield_when_idle 1
+      --mca pml ob1 --mca btl tcp,self --mca coll ^hcoll,ucc
       --mca btl_tcp_if_include "$CANARY_INTERFACE" --mca oob_tcp_if_include "$CANARY_INTERFACE")
   else
     launcher=(env OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self
       OMPI_MCA_coll=^hcoll,ucc)
   fi
   timeout --kill-after 3 "$limit" "${launcher[@]}" \
-    bash -c 'mapfile -t -d "" words <"$0"; exec env -- "${words[@]}"' "$folder/words" \
-    </dev/null &>"$folder/log" || ending=$?
+    bash -c 'ulimit -Sn hard; mapfile -t -d "" words <"$0"; exec env -- "${words[@]}"' \
+    "$folder/words" </dev/null &>"$folder/log" || ending=$?
   if ((ending)); then
     (((ending == 124 || ending == 137) && SECONDS - began >= limit)) && ending=timeout
     check_peers
-    peer=$(first_lost_peer) && ending=lost:$peer
+    find_lost_peer && ending=lost:$peer
   fi
   echo "$ending" >"$folder/ending"
 } 2>/dev/null
@@ -132,7 +145,7 @@ report() {
 }
 
 measure_all() {
-  local next=0 running=() index peer
+  local next=0 running=() index peer=
   while ((next < count || ${#running[@]})); do
     while ((next < count && ${#running[@]} < CANARY_AT_ONCE)); do
       measure "$next" &
@@ -140,7 +153,7 @@ measure_all() {
       next=$((next + 1))
     done
     nap
-    peer=$(first_lost_peer)
+    find_lost_peer
     for index in "${!running[@]}"; do
       if [[ -s $HOME/$index/ending ]]; then
         report "$index" "$(<"$HOME/$index/ending")"
