@@ -5,7 +5,7 @@ GPU_UTIL is not read: it shows 100% while a single kernel runs on a single SM.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from statistics import quantiles
 
 from canary.model.capacity import CardUse
@@ -61,6 +61,13 @@ def read_use(
             )
         )
     return found
+
+
+def holding_memory(dcgm: Dcgm, uuids: Collection[str], window: Window) -> dict[str, bool]:
+    """By each card's newest sample. A card with none in the window is left out."""
+    found = dcgm.samples([MEMORY_USED], uuids, window)
+    newest = sorted((series.points[-1], series.labels["UUID"]) for series in found)
+    return {uuid: mib >= _HELD_MIB for (at, mib), uuid in newest if at >= window.start.timestamp()}
 
 
 def _pod(labels: Mapping[str, str]) -> tuple[str, str] | None:

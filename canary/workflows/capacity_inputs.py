@@ -1,26 +1,25 @@
 """Gathers what the capacity review measures. An input that fails becomes a note."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
+from canary.analysis.capacity import use_of
 from canary.analysis.silicon import faults_of
 from canary.errors import TelemetryError
 from canary.model.capacity import CardUse
 from canary.model.nodes import Node
-from canary.model.silicon import Gpu
-from canary.store import silicon
 from canary.telemetry.dcgm import Dcgm, Window, whole
 from canary.telemetry.gpu_health import read_gpus
-from canary.telemetry.gpu_use import read_use
+from canary.telemetry.gpu_use import holding_memory, read_use
 from canary.telemetry.hosts import NodeNames, hosts_in
 from canary.telemetry.prometheus import PrometheusClient, Series, span
 from canary.workflows.dcgm import locate, open_dcgm, reported_nodes
 from canary.workflows.health import choose
 from canary.workflows.site import Site
-from canary.workflows.xids import PRESENT
+from canary.workflows.xids import PRESENT, unrecorded
 
 Group = tuple[str, str]  # a cell and a pool
 
@@ -64,8 +63,7 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     located = locate(dcgm, inputs.nodes, present)
     if not located:
         inputs.notes.append("DCGM reports none of these nodes.")
-    gpus = read_gpus(dcgm, located, present)
-    inputs.faulty = {gpu.node for gpu in gpus if faults_of(gpu)}
+    inputs.faulty = {gpu.node for gpu in read_gpus(dcgm, located, present) if faults_of(gpu)}
     skus = {pool.name: site.catalog.skus.get(pool.sku) for pool in site.config.pools}
     links = {}
     for node in inputs.nodes:
@@ -74,7 +72,7 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     for link in sorted(set(links.values())):
         some = {uuid: node for uuid, node in located.items() if links[node] == link}
         inputs.cards += read_use(dcgm, some, link, window, lately)
-    _doubt(site, inputs, gpus)
+    _doubt(site, dcgm, inputs, located, present)
     most = max((card.samples for card in inputs.cards), default=0)
     if 0 < most < (window.end - window.start) / window.step / 2:
         inputs.notes.append(
@@ -82,23 +80,30 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
         )
 
 
-def _doubt(site: Site, inputs: Inputs, gpus: Sequence[Gpu]) -> None:
-    """A card that DCGM leaves out may be faulty or full, and so is not proven free."""
-    with site.store.read() as connection:
-        recorded = {u: {*s.last, *s.counts} for u, s in silicon.last_scrapes(connection).items()}
-    unjudged = {
-        gpu.node
-        for gpu in gpus
-        if gpu.last_xid in site.config.silicon.hardware_xids
-        and gpu.last_xid not in recorded.get(gpu.uuid, ())
-    }
-    read = Counter(card.node for card in inputs.cards if card.holds_memory is not None)
-    unread = {node.name for node in inputs.nodes if read[node.name] < node.gpus}
-    # A site may have Prometheus and no DCGM, but that cannot be told from an exporter's outage.
-    inputs.doubtful = unjudged | unread
+def _doubt(
+    site: Site, dcgm: Dcgm, inputs: Inputs, located: Mapping[str, str], present: Window
+) -> None:
+    """A card is proven free only if DCGM shows it now, with no memory held and no new XID."""
+    holding = holding_memory(dcgm, located, present)
+    cards = defaultdict(list)
+    for card in inputs.cards:
+        cards[card.node].append(card)
+    unread, taken = set(), set()
+    for node in inputs.nodes:
+        read = [card for card in cards[node.name] if card.uuid in holding]
+        use = use_of(node, cards[node.name])
+        # A site may have Prometheus and no DCGM, but that cannot be told from an exporter's outage.
+        if len(read) < node.gpus:
+            unread.add(node.name)
+        in_use = [card for card in read if holding[card.uuid] or (card.has_pod and use.allocated)]
+        if len(in_use) > use.allocated + use.orphaned:
+            taken.add(node.name)
+    unjudged = unrecorded(site, dcgm, located)
+    inputs.doubtful = unjudged | unread | taken
     for names, what in (
         (unjudged, "Nodes with a hardware XID that `canary health` has yet to record"),
-        (unread if gpus else (), "Nodes with cards whose memory DCGM does not report"),
+        (unread if located else (), "Nodes with cards whose memory DCGM does not report now"),
+        (taken, "Nodes with more cards in use now than are known to be allocated"),
     ):
         if names:
             inputs.notes.append(f"{what}: {len(names)}, such as {min(names)}.")

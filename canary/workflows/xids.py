@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from canary.analysis import silicon as meaning
-from canary.analysis.xids import describe, earlier_failure, is_live, onsets
+from canary.analysis.xids import Onset, describe, earlier_failure, is_live, onsets
 from canary.clock import rfc3339
 from canary.config.site import Config
 from canary.errors import TelemetryError
 from canary.model.findings import Event, EventKind, Finding, Origin
 from canary.model.nodes import Node
-from canary.model.silicon import Gpu
+from canary.model.silicon import Gpu, XidScrape
 from canary.resources import shipped
 from canary.store import events, findings, settings, silicon
 from canary.store.database import Connection
@@ -39,30 +39,29 @@ class Examination(NamedTuple):
 
 def check(site: Site, dcgm: "Dcgm", nodes: Sequence[Node], located: Mapping[str, str]) -> None:
     """Record the hardware XIDs that are new since any process last looked at each card."""
-    from canary.telemetry.dcgm import Window
-    from canary.telemetry.gpu_health import read_xids
-
-    now, hardware = site.clock.now(), site.config.silicon.hardware_xids
-    window = Window(unread_since(site), now)
-    with site.store.read() as connection:
-        showing = {u for u, s in silicon.last_scrapes(connection).items() if s.last or s.counts}
-    uuids = (dcgm.with_xids(min(hardware), window) | showing) & located.keys()
-    if not (scrapes := read_xids(dcgm, uuids, window)):
+    if not (scrapes := _suspects(site, dcgm, located)):
         return
-    by_name = {node.name: node for node in nodes}
+    now, by_name = site.clock.now(), {node.name: node for node in nodes}
     with site.store.write() as connection:
         last = silicon.last_scrapes(connection)
         for uuid, seen in scrapes.items():
             before, node = last.get(uuid), by_name[located[uuid]]
-            new = [scrape for scrape in seen if before is None or scrape.at > before.at]
-            found = [onset for onset in onsets(before, new) if onset.code in hardware]
-            if new and (before or found):
-                silicon.put_scrape(connection, uuid, new[-1])
+            found = _new_xids(site, before, seen)
+            if found or (before and seen[-1].at > before.at):
+                silicon.put_scrape(connection, uuid, seen[-1])
             for code, at, dated in found:
                 data = {"code": code, "dated": dated, "boot_id": node.boot_id}
                 moment = datetime.fromtimestamp(at, UTC)
                 xid = Event(EventKind.XID, moment, node.name, subject=uuid, data=data)
                 _record(connection, xid, node.cell, now)
+
+
+def unrecorded(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> set[str]:
+    """The nodes on which `check` would record an XID."""
+    scrapes = _suspects(site, dcgm, located)
+    with site.store.read() as connection:
+        last = silicon.last_scrapes(connection)
+    return {located[u] for u, seen in scrapes.items() if _new_xids(site, last.get(u), seen)}
 
 
 def unread_since(site: Site) -> datetime:
@@ -138,6 +137,23 @@ def lacking_metrics(config: Config) -> dict[str, list[str]]:
     new_name, old_name = CLOCK_EVENTS
     present |= {old_name, new_name} if old_name in present else {old_name}
     return {metric: alerts for metric, alerts in used.items() if metric not in present}
+
+
+def _suspects(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> dict[str, list[XidScrape]]:
+    """The unread scrapes of the cards that may show a hardware XID, or did when last read."""
+    from canary.telemetry.dcgm import Window
+    from canary.telemetry.gpu_health import read_xids
+
+    window = Window(unread_since(site), site.clock.now())
+    with site.store.read() as connection:
+        showing = {u for u, s in silicon.last_scrapes(connection).items() if s.last or s.counts}
+    shown = dcgm.with_xids(min(site.config.silicon.hardware_xids), window)
+    return read_xids(dcgm, (shown | showing) & located.keys(), window)
+
+
+def _new_xids(site: Site, before: XidScrape | None, seen: Sequence[XidScrape]) -> list[Onset]:
+    new = (scrape for scrape in seen if before is None or scrape.at > before.at)
+    return [each for each in onsets(before, new) if each.code in site.config.silicon.hardware_xids]
 
 
 def _record(connection: Connection, xid: Event, cell: str, now: datetime) -> None:

@@ -1,5 +1,6 @@
 """What needs days of history, which a real Prometheus is given in advance."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,7 +16,7 @@ from canary.store import events
 from canary.web.capacity import sections
 from canary.workflows.capacity import review
 from canary.workflows.xids import examine, lacking_metrics
-from tests.support.dcgm import card, history, node_cards
+from tests.support.dcgm import card, history, node_cards, page
 from tests.support.objects import POOL, SITE
 from tests.support.prometheus import prometheus_server
 
@@ -133,6 +134,33 @@ def test_a_pool_that_dcgm_sees_only_a_part_of_has_unknown_headroom(site):
     unseen = Node("d3", "h100", "c1", gpus=8)
     (pool,) = review(site(poolsWithoutKvCache=["h100"]), [*DECODERS, unseen]).pools
     assert pool.unknown == list(pool.limits) == ["compute", "hbm", "fabric"]
+
+
+@pytest.mark.parametrize(
+    ("pages", "proven"),
+    [
+        pytest.param({20: {}, 0: {}}, 16, id="nothing amiss"),
+        pytest.param({20: {"FB_USED": 60000}, 0: {}}, 16, id="memory given back"),
+        pytest.param({20: {"FB_USED": 60000}, 0: {"FB_USED": 60000}}, 15, id="memory long held"),
+        pytest.param({20: {}, 0: {"FB_USED": 60000}}, 8, id="memory lately taken with no pod"),
+        pytest.param({2: {}, 1: {"xid": 48}, 0: {"xid": 45}}, 8, id="a hardware XID overwritten"),
+        pytest.param({600: {}}, 0, id="an old page"),
+    ],
+)
+def test_cards_are_proven_free_only_by_what_dcgm_shows_now(site, clock, tmp_path, pages, proven):
+    """`pages` gives one card's values, by the minutes since each page was saved."""
+    reviewed = site(simulated=True)
+    cluster = SimulatedCluster(DECODERS, SimulatedHardware(), clock)
+    targets = {n.name: targets_of(reviewed.config.pools[0], n.name) for n in DECODERS}
+    probe_now(reviewed, cluster, cluster, Errand(targets))
+    files = [tmp_path / f"{minutes}.prom" for minutes in pages]
+    for path, (minutes, values) in zip(files, pages.items(), strict=True):
+        path.write_text(page(node_cards("d1", {0: values}), node_cards("d2")))
+        os.utime(path, ((clock.now() - minutes * MINUTE).timestamp(),) * 2)
+
+    (pool,) = review(reviewed, DECODERS, files=files).pools
+
+    assert pool.allocation.free_proven == proven
 
 
 def test_the_metrics_that_an_alert_needs_and_the_exporter_lacks_are_named():
