@@ -3,7 +3,6 @@
 The gates import this, so whatever reaches Prometheus is imported on use.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,12 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from canary.analysis import silicon as meaning
 from canary.analysis.xids import Onset, describe, earlier_failure, is_live, onsets
 from canary.clock import rfc3339
-from canary.config.site import Config
 from canary.errors import TelemetryError
 from canary.model.findings import Event, EventKind, Finding, Origin
 from canary.model.nodes import Node
 from canary.model.silicon import Gpu, XidScrape
-from canary.resources import shipped
 from canary.store import events, findings, settings, silicon
 from canary.store.database import Connection
 from canary.workflows.site import Site
@@ -112,31 +109,6 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> Examination:
 
 def open_xid_findings(connection: Connection) -> list[Finding]:
     return findings.open_findings(connection, origin=Origin.SILICON)
-
-
-def lacking_metrics(config: Config) -> dict[str, list[str]]:
-    """Each metric that a shipped alert uses and Prometheus does not have, with those alerts."""
-    import yaml
-
-    from canary.telemetry.dcgm import XID, XID_COUNT, whole
-    from canary.telemetry.gpu_health import CLOCK_EVENTS
-    from canary.telemetry.prometheus import PrometheusClient, one_of
-
-    rules = yaml.safe_load((shipped("manifests") / "monitoring/dcgm/rules.yaml").read_text())
-    used: dict[str, list[str]] = {}
-    for rule in (rule for group in rules["spec"]["groups"] for rule in group["rules"]):
-        for metric in sorted(set(re.findall(r"DCGM_\w+", rule["expr"]))):
-            used.setdefault(metric, []).append(rule["alert"])
-    if config.prometheus is None:
-        return used
-    with PrometheusClient(config.prometheus) as client:
-        query = f"count by (__name__) ({client.selector('', one_of('__name__', used))})"
-        present = {series.labels["__name__"] for series in whole(client.query(query))}
-    if XID_COUNT in present:  # the gauge may have no series until the first XID
-        present.add(XID)
-    new_name, old_name = CLOCK_EVENTS
-    present |= {old_name, new_name} if old_name in present else {old_name}
-    return {metric: alerts for metric, alerts in used.items() if metric not in present}
 
 
 def _suspects(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> dict[str, list[XidScrape]]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from canary.config.site import Config
+from canary.install.doctor.metrics import check_metrics
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.findings import EventKind
@@ -15,7 +16,7 @@ from canary.scheduler.foreground import Errand, probe_now
 from canary.store import events
 from canary.web.capacity import sections
 from canary.workflows.capacity import review
-from canary.workflows.xids import examine, lacking_metrics
+from canary.workflows.xids import examine
 from tests.support.dcgm import card, history, node_cards, page
 from tests.support.objects import POOL, SITE
 from tests.support.prometheus import prometheus_server
@@ -167,7 +168,9 @@ def test_the_metrics_that_an_alert_needs_and_the_exporter_lacks_are_named():
     off = {"count": None, "ECC_DBE_VOL_TOTAL": None, "CLOCKS_EVENT_REASONS": None}
     scrape = datetime.now(UTC), card("n1", 0, CLOCK_THROTTLE_REASONS=0, **off)
     with prometheus_server(history=history([scrape])) as server:
-        assert lacking_metrics(Config(prometheus={"url": server.url})) == {
-            "DCGM_EXP_XID_ERRORS_COUNT": ["GpuHardwareXid"],
-            "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": ["GpuDoubleBitEcc"],
-        }
+        *_, check = check_metrics(Config(prometheus={"url": server.url}), (), scrape[0])
+    assert (check.verdict, check.detail) == (
+        "fail",
+        "dcgm-exporter lacks DCGM_EXP_XID_ERRORS_COUNT, for GpuHardwareXid; "
+        "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL, for GpuDoubleBitEcc.",
+    )

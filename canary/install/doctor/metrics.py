@@ -1,15 +1,18 @@
 """Whether the series that we rely on exist. To a query, an absent one looks like a calm one."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
+from canary.install.source import find, read_folder
 from canary.install.wording import some_of
 from canary.model.nodes import Node
+from canary.telemetry.dcgm import XID, XID_COUNT, whole
 from canary.telemetry.flaps import read_links, why_unseen
+from canary.telemetry.gpu_health import CLOCK_EVENTS
 from canary.telemetry.prometheus import PrometheusClient
-from canary.workflows.xids import lacking_metrics
 
 _DCGM_REMEDY = (
     "Load manifests/monitoring/dcgm/counters.csv into dcgm-exporter, and check that Prometheus "
@@ -26,7 +29,7 @@ def check_metrics(config: Config, nodes: Sequence[Node], now: datetime) -> Itera
         client.query("vector(1)")
         yield Check("prometheus", "pass", f"{client.url} answers queries.")
         yield from _link_counters(client, config, nodes, now)
-        yield _dcgm(client, config)
+        yield _dcgm(client)
 
 
 def _link_counters(
@@ -51,13 +54,28 @@ def _link_counters(
             yield Check("flap_metrics", "pass", detail, pool=pool.name)
 
 
-def _dcgm(client: PrometheusClient, config: Config) -> Check:
+def _dcgm(client: PrometheusClient) -> Check:
     """DCGM is optional, but one that lacks a metric leaves its alert silent for ever."""
-    any_metric = client.selector("", '__name__=~"DCGM_FI_.+"')
-    if not client.query(f"count({any_metric})").series:
+    every_metric = client.selector("", '__name__=~"DCGM_.+"')
+    found = whole(client.query(f"count by (__name__) ({every_metric})"))
+    if not found:
         detail = "Prometheus has nothing from dcgm-exporter, so GPU health goes unseen."
         return Check("dcgm_metrics", "skipped", detail, _DCGM_REMEDY)
-    if lacking := lacking_metrics(config):
+    if lacking := _lacking({series.labels["__name__"] for series in found}):
         names = "; ".join(f"{name}, for {', '.join(alerts)}" for name, alerts in lacking.items())
         return Check("dcgm_metrics", "fail", f"dcgm-exporter lacks {names}.", _DCGM_REMEDY)
     return Check("dcgm_metrics", "pass", "Every metric that an alert rule uses exists.")
+
+
+def _lacking(present: set[str]) -> dict[str, list[str]]:
+    """Each metric that a shipped alert uses and that is not present, with those alerts."""
+    if XID_COUNT in present:  # the gauge may have no series until the first XID
+        present.add(XID)
+    new_name, old_name = CLOCK_EVENTS
+    present |= {old_name, new_name} if old_name in present else {old_name}
+    groups = find(read_folder("monitoring/dcgm"), "PrometheusRule")["spec"]["groups"]
+    lacking: dict[str, list[str]] = {}
+    for rule in (rule for group in groups for rule in group["rules"]):
+        for metric in sorted(set(re.findall(r"DCGM_\w+", rule["expr"])) - present):
+            lacking.setdefault(metric, []).append(rule["alert"])
+    return lacking
