@@ -14,9 +14,10 @@ import argparse
 import resource
 import tempfile
 import time
-from collections import Counter
-from contextlib import ExitStack, contextmanager
+from collections import Counter, defaultdict
+from contextlib import ExitStack, contextmanager, suppress
 
+from canary.cluster.errors import ExpiredError
 from canary.cluster.paths import path_of
 from canary.launch.kubernetes.objects import JOB_LABEL, probe_objects
 from tests.support.cluster import Cluster
@@ -59,7 +60,7 @@ def through_canary(cluster, arguments):
 def bare(cluster, jobs):
     api, namespace = cluster.scheduler_api, cluster.namespace
     objects = {job.name: probe_objects(cluster.config, job, "bare") for job in jobs}
-    waiting, running, taken, ended = list(jobs), {}, set(), Counter()
+    waiting, running, taken, ended = list(jobs), {}, set(), defaultdict(set)
 
     def submit_what_fits():
         for job in list(waiting):
@@ -70,22 +71,30 @@ def bare(cluster, jobs):
                 for item in objects[job.name]:
                     api.create(path_of(item["kind"], namespace=namespace), item)
 
-    pods = path_of("Pod", namespace=namespace)
-    version = api.get(pods, limit=1)["metadata"]["resourceVersion"]
     began = time.monotonic()
     submit_what_fits()
-    while running:  # the server ends a watch that has fallen behind
-        for event in api.watch(pods, version, fieldSelector="status.phase=Succeeded"):
-            version = event["object"]["metadata"]["resourceVersion"]
-            if event["type"] == "ADDED":
-                name = event["object"]["metadata"]["labels"][JOB_LABEL]
-                ended[name] += 1
-                if ended[name] == len(running[name].nodes):
-                    taken.difference_update(running.pop(name).nodes)
-                    submit_what_fits()
-            if not running:
-                break
+    for pod in succeeded_pods(api, namespace):
+        name = pod["metadata"]["labels"][JOB_LABEL]
+        ended[name].add(pod["metadata"]["name"])
+        if name in running and len(ended[name]) == len(running[name].nodes):
+            taken.difference_update(running.pop(name).nodes)
+            submit_what_fits()
+        if not running:
+            break
     return time.monotonic() - began
+
+
+def succeeded_pods(api, namespace):
+    """For ever, and some more than once: a watch that has fallen behind must list again."""
+    path, succeeded = path_of("Pod", namespace=namespace), "status.phase=Succeeded"
+    while True:
+        listed = api.get(path, fieldSelector=succeeded)
+        yield from listed["items"]
+        version = listed["metadata"]["resourceVersion"]
+        with suppress(ExpiredError):
+            for event in api.watch(path, version, seconds=3600, fieldSelector=succeeded):
+                if event["type"] == "ADDED":
+                    yield event["object"]
 
 
 def main():

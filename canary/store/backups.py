@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import JSON, URL, Connection, Integer, Table, Text, cast, func, select
-from sqlalchemy.exc import DBAPIError
 
 from canary.errors import StoreError, UsageError
+from canary.store import bulk
 from canary.store.database import Store, open_store
 from canary.store.schema import all_tables
 from canary.store.schema.base import settings
@@ -69,18 +69,10 @@ def _insert_rows(reading: Connection, writing: Connection, table: Table) -> None
 
 def _stream_rows(reading: Connection, writing: Connection, table: Table) -> None:
     """Into PostgreSQL by COPY, since a fleet's year is millions of rows. JSON goes as its text."""
-    import psycopg
-
     columns = [cast(c, Text) if isinstance(c.type, JSON) else c for c in table.columns]
     query = select(*columns).order_by(*table.primary_key)
-    names = ", ".join(f'"{column.name}"' for column in table.columns)
-    cursor = writing.connection.cursor()
-    try:
-        with closing(cursor), cursor.copy(f'COPY "{table.name}" ({names}) FROM STDIN') as copy:
-            for row in reading.execute(query.execution_options(yield_per=_ROWS_AT_A_TIME)):
-                copy.write_row(row)
-    except psycopg.Error as error:
-        raise DBAPIError(None, None, error) from None  # The store puts this one into words.
+    rows = reading.execute(query.execution_options(yield_per=_ROWS_AT_A_TIME))
+    bulk.copy(writing, table, table.columns.keys(), rows)
     _continue_numbering(writing, table)
 
 

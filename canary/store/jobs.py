@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, text
 from canary.model.jobs import Measurement, Outcome, ProbeJob, Trigger
 from canary.model.nodes import NodeState
 from canary.model.runs import Probe, Source
-from canary.store.schema.queue import jobs, node_locks
+from canary.store.schema.queue import job_plans, jobs, node_locks
 from canary.store.schema.triggers import gpu_time
 
 # Spelt as in the partial index, which SQLite would not use for a bound value.
@@ -66,19 +66,14 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
             "gpus": queued.gpus,
             "gpu_seconds": 0.0,
             "facts": {},
-            "plan": {
-                "measurements": [m.to_json() for m in queued.job.measurements],
-                "concurrent": queued.job.concurrent,
-                "states": queued.states,
-                "sku": queued.sku,
-                "fabric": queued.fabric,
-                "image": queued.image,
-            },
         }
         for queued in planned
     ]
     inserted = connection.execute(jobs.insert().returning(jobs.c.name, jobs.c.id), rows)
     ids: dict[str, int] = dict(inserted.all())
+    connection.execute(
+        job_plans.insert(), [{"job_id": ids[q.job.name], "plan": _plan(q)} for q in planned]
+    )
     connection.execute(
         node_locks.insert(),
         [{"node": node, "job_id": ids[q.job.name]} for q in planned for node in q.job.nodes],
@@ -86,7 +81,8 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
 
 
 def active(connection: Connection, source: Source) -> list[QueuedJob]:
-    query = select(jobs).where(_IS_ACTIVE, jobs.c.source == source.value)
+    query = select(jobs, job_plans.c.plan).join(job_plans)
+    query = query.where(_IS_ACTIVE, jobs.c.source == source.value)
     return sorted(map(_queued, connection.execute(query)), key=lambda queued: queued.id)
 
 
@@ -134,9 +130,9 @@ def mark_collected(
 
 
 def mark_done(connection: Connection, job_ids: Collection[int]) -> None:
-    connection.execute(node_locks.delete().where(node_locks.c.job_id.in_(job_ids)))
-    done = {"state": JobState.DONE.value, "plan": None}
-    connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)), done)
+    for table in (node_locks, job_plans):
+        connection.execute(table.delete().where(table.c.job_id.in_(job_ids)))
+    connection.execute(jobs.update().where(jobs.c.id.in_(job_ids)), {"state": JobState.DONE.value})
 
 
 def gpu_seconds(connection: Connection, batch: str) -> float:
@@ -166,6 +162,17 @@ def launched(connection: Connection, job_id: int | None) -> Launched | None:
     query = select(*(jobs.c[name] for name in Launched._fields)).where(jobs.c.id == job_id)
     row = connection.execute(query).first()
     return Launched(*row) if row else None
+
+
+def _plan(queued: QueuedJob) -> dict[str, Any]:
+    return {
+        "measurements": [m.to_json() for m in queued.job.measurements],
+        "concurrent": queued.job.concurrent,
+        "states": queued.states,
+        "sku": queued.sku,
+        "fabric": queued.fabric,
+        "image": queued.image,
+    }
 
 
 def _queued(row: Row[Any]) -> QueuedJob:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
+from canary.store import bulk
+
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=tuple[Any, ...])
 _MAX_ID = 2**31 - 1
@@ -43,7 +45,7 @@ def ids_of(
             {**dict(zip(columns, key, strict=True)), **(other_values[key] if other_values else {})}
             for key in missing
         ]
-        connection.execute(table.insert(), rows)
+        bulk.insert(connection, table, rows)
         found |= _existing(connection, table, columns, missing)
     return {key: found[key] for key in wanted}
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, literal, or_, select
+from sqlalchemy import Connection, bindparam, func, literal, or_, select
 
 from canary.errors import StoreError
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
-from canary.store import settings, sizes
-from canary.store.lookup import chunks, ids_of
+from canary.store import bulk, settings, sizes
+from canary.store.lookup import among, chunks, ids_of
 from canary.store.schema import all_tables
 from canary.store.schema.base import Moment
 from canary.store.schema.runs import (
@@ -52,8 +52,8 @@ def insert(connection: Connection, details: Mapping[bytes, RunDetail]) -> dict[b
     _keep_simulation_apart(connection, {detail.run.source for detail in new.values()})
     rows = _rows(connection, list(new.values()))
     marked = [{**row, "fingerprint": mark} for mark, row in zip(new, rows, strict=True)]
-    inserted = connection.execute(runs.insert().returning(runs.c.fingerprint, runs.c.id), marked)
-    ids |= {bytes(mark): run_id for mark, run_id in inserted}
+    bulk.insert(connection, runs, marked)
+    ids |= known(connection, new)
     _link_nodes(connection, {ids[mark]: detail.run for mark, detail in new.items()})
     return ids
 
@@ -138,29 +138,35 @@ def _link_nodes(connection: Connection, by_id: Mapping[int, Run]) -> None:
     _place_in_cells(connection, [(state.name, run) for _, run, _, state, _ in members])
     state_id = ids_of(connection, node_states, NodeState._fields, (m[3] for m in members))
     target_id = ids_of(connection, targets, Target._fields, (m[4] for m in members))
-    links, newest = [], {}
-    for run_id, run, position, state, target in members:
-        at = int(run.at.timestamp())
-        links.append(
-            {
-                "run_id": run_id,
-                "position": position,
-                "at": at,
-                "state_id": state_id[state],
-                "target_id": target_id[target],
-            }
-        )
-        if run.verdict is not Verdict.UNKNOWN:
-            newest[target] = {"target": target_id[target], "at": at, "run": run_id}
-    connection.execute(run_nodes.insert(), links)
-    if newest:
-        is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= bindparam("at"))
-        connection.execute(
-            targets.update()
-            .where(targets.c.id == bindparam("target"), is_newer)
-            .values(last_at=bindparam("at"), last_run_id=bindparam("run")),
-            list(newest.values()),
-        )
+    links = [
+        {
+            "run_id": run_id,
+            "position": position,
+            "at": int(run.at.timestamp()),
+            "state_id": state_id[state],
+            "target_id": target_id[target],
+        }
+        for run_id, run, position, state, target in members
+    ]
+    bulk.insert(connection, run_nodes, links)
+    conclusive = (run_id for run_id, run in by_id.items() if run.verdict is not Verdict.UNKNOWN)
+    for chunk in chunks(conclusive):
+        _point_targets_at(connection, chunk)
+
+
+def _point_targets_at(connection: Connection, run_ids: list[int]) -> None:
+    """Each target of these runs gets the newest of them, unless it has a newer one."""
+    run_at = select(runs.c.at).where(runs.c.id == run_nodes.c.run_id).scalar_subquery()
+    age = func.row_number().over(
+        partition_by=run_nodes.c.target_id, order_by=(run_at.desc(), run_nodes.c.run_id.desc())
+    )
+    new = select(run_nodes, age.label("age")).where(among(run_nodes.c.run_id, run_ids)).subquery()
+    is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= new.c.at)
+    connection.execute(
+        targets.update()
+        .where(targets.c.id == new.c.target_id, new.c.age == 1, is_newer)
+        .values(last_at=new.c.at, last_run_id=new.c.run_id)
+    )
 
 
 def _place_in_cells(connection: Connection, members: Sequence[tuple[str, Run]]) -> None:

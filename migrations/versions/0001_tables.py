@@ -289,7 +289,6 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("gpus", sa.Integer(), nullable=False),
         sa.Column("gpu_seconds", sa.Double(), nullable=False),
-        sa.Column("plan", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("manifest_id", sa.Integer(), nullable=True),
         sa.Column("facts", sa.JSON(), nullable=False),
         sa.CheckConstraint(
@@ -381,6 +380,13 @@ def upgrade() -> None:
             ["baseline_id"], ["baselines.id"], name=op.f("fk_drift_acks_baseline_id")
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_drift_acks")),
+    )
+    op.create_table(
+        "job_plans",
+        sa.Column("job_id", sa.Integer(), nullable=False),
+        sa.Column("plan", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name=op.f("fk_job_plans_job_id")),
+        sa.PrimaryKeyConstraint("job_id", name=op.f("pk_job_plans")),
     )
     op.create_table(
         "node_locks",

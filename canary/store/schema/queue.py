@@ -55,13 +55,21 @@ jobs = Table(
     Column("finished_at", Moment),
     Column("gpus", Integer, nullable=False),
     Column("gpu_seconds", Double, nullable=False),
-    Column("plan", JSON(none_as_null=True)),  # dropped when done: its runs then hold all of it
     Column("manifest_id", Integer, ForeignKey("logs.id", ondelete="SET NULL")),
     Column("facts", JSON, nullable=False),
     one_of("state", ("planned", "started", "collected", "done")),
     partial_index("ix_jobs_active", "source", where="state <> 'done'"),
     partial_index("ix_jobs_manifest_id", "manifest_id", where="manifest_id IS NOT NULL"),
     sqlite_autoincrement=True,
+)
+
+# Deleted when the Job is done, since its runs then hold all of it. In a column of `jobs`, each
+# plan would leave its room behind for ever.
+job_plans = Table(
+    "job_plans",
+    metadata,
+    Column("job_id", Integer, ForeignKey("jobs.id"), primary_key=True),
+    Column("plan", JSON, nullable=False),
 )
 
 # The primary key is what allows one probe on a node at a time.

@@ -1,0 +1,41 @@
+"""Inserts many rows at once. PostgreSQL takes them several times faster by COPY."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from sqlalchemy import Connection, Table
+from sqlalchemy.exc import DBAPIError
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """`rows` is not empty, and each has the same keys."""
+    dialect = connection.dialect
+    if dialect.name != "postgresql":
+        connection.execute(table.insert(), rows)
+        return
+    encoders = {
+        name: table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in rows[0]
+    }
+    encoded = (
+        [encode(row[name]) if encode else row[name] for name, encode in encoders.items()]
+        for row in rows
+    )
+    copy(connection, table, list(encoders), encoded)
+
+
+def copy(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """For PostgreSQL alone, with values as its driver takes them."""
+    import psycopg
+
+    names = ", ".join(f'"{name}"' for name in columns)
+    cursor = connection.connection.cursor()
+    try:
+        with closing(cursor), cursor.copy(f'COPY "{table.name}" ({names}) FROM STDIN') as stream:
+            for row in rows:
+                stream.write_row(row)
+    except psycopg.Error as error:
+        # As SQLAlchemy raises them, so that the store tells an outage from a refusal.
+        raise DBAPIError.instance(None, None, error, psycopg.Error) from None
