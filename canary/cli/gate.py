@@ -38,10 +38,10 @@ def status(
 
     It exits 0 whatever it finds; scripts that must stop use a gate.
     """
+    nodes, why_not = inventory(session, cell)  # First, so that it overlaps the imports.
     from canary.cli.gate_output import print_status
     from canary.workflows.status import status as read_status
 
-    nodes, why_not = inventory(session, cell)
     if why_not and session.config.pools:
         session.progress(f"{why_not} Only what the store has is counted.")
     found = read_status(session.site, cell, nodes)
@@ -64,15 +64,15 @@ def gate_cell(
 
     It exits 0 for open, 1 for closed (something is wrong) and 3 for unknown (proof is missing).
     """
-    from canary.workflows import gates
-
     if not cell.strip():
         raise UsageError("The cell's name is empty", "`canary status` lists the cells.")
     if (wait or timeout) and not run:
         raise UsageError("--wait and --timeout are for --run", "Add --run.")
     if run:
         _fill_gaps(session, cell, _limit(session, timeout), wait=wait)
-    nodes, why_not = inventory(session, cell)
+    nodes, why_not = inventory(session, cell)  # First, so that it overlaps the imports.
+    from canary.workflows import gates
+
     decision = gates.decide_cell(session.site, cell, nodes, why_not)
     return _report(session, gates.record(session.site, decision))
 
@@ -191,13 +191,16 @@ def inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | Non
     """The nodes; or None, and why there are none to be had."""
     if not session.config.pools:
         return None, "No configuration with pools was given."
+    from concurrent.futures import ThreadPoolExecutor
+
     from canary.cluster.inventory import ClusterFleet
 
     try:
-        session.require_store()
+        with ThreadPoolExecutor(1) as beside:  # The cluster answers while the store opens.
+            listing = beside.submit(ClusterFleet(session.api, session.config, cell).nodes)
+            session.require_store()
         # All cells only for a name that has no node, to suggest another.
-        nodes = ClusterFleet(session.api, session.config, cell).nodes()
-        return nodes or ClusterFleet(session.api, session.config).nodes(), ""
+        return listing.result() or ClusterFleet(session.api, session.config).nodes(), ""
     except ClusterError as error:
         return None, str(error)
 

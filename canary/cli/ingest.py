@@ -1,10 +1,8 @@
 """`canary parse`, `canary ingest` and `canary runs rejudge`: logs that exist already."""
 
-import gc
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -31,17 +29,6 @@ _PATHS_HELP = "Logs or folders of logs; - is standard input."
 _MOST_RUNS_LISTED = 200
 _MOST_NOTES = 20
 _BAR_FROM_FILES = 20
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Rows are many small objects without cycles, which the collector would scan over and over."""
-    usual = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @command(app, "parse")
@@ -74,7 +61,6 @@ def parse(
 
 
 @command(app, "ingest")
-@_rare_collections()
 def ingest(
     session: Session,
     paths: Annotated[

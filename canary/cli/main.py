@@ -119,7 +119,7 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports and loaded runs make many objects and few cycles. Searching them again and again,
     # and once more at exit, takes a good part of a short command.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
     code = execute(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

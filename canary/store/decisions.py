@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, literal, select
 
 from canary.model.decisions import Decision, Gate, Objection, objections_json
-from canary.store.lookup import chunks
+from canary.store.lookup import among
 from canary.store.schema.gates import decision_runs, decisions
 from canary.store.schema.runs import runs
 
@@ -22,9 +22,10 @@ def add(connection: Connection, decision: Decision) -> Decision:
         "baselines": decision.baselines,
     }
     new_id = connection.execute(decisions.insert().returning(decisions.c.id), values).scalar_one()
-    for chunk in chunks(decision.evidence):
-        cited = select(literal(new_id), runs.c.id).where(runs.c.id.in_(chunk))
-        connection.execute(decision_runs.insert().from_select(["decision_id", "run_id"], cited))
+    cited = select(literal(new_id), runs.c.id).where(
+        among(connection, runs.c.id, decision.evidence)
+    )
+    connection.execute(decision_runs.insert().from_select(["decision_id", "run_id"], cited))
     return replace(decision, id=new_id)
 
 
@@ -39,10 +40,9 @@ def search(
         query = query.where(decisions.c.subject == subject)
     rows = connection.execute(query).all()
     evidence = defaultdict(list)
-    for chunk in chunks(row.id for row in rows):
-        links = select(decision_runs).where(decision_runs.c.decision_id.in_(chunk))
-        for decision_id, run_id in connection.execute(links):
-            evidence[decision_id].append(run_id)
+    of_these = among(connection, decision_runs.c.decision_id, (row.id for row in rows))
+    for decision_id, run_id in connection.execute(select(decision_runs).where(of_these)):
+        evidence[decision_id].append(run_id)
     return [
         Decision(
             Gate(row.gate),

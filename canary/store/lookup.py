@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, func, literal, select
+from sqlalchemy.types import NullType
 
 from canary.store import bulk
 
@@ -20,9 +21,14 @@ def chunks(items: Iterable[_Item], size: int = 5000) -> Iterator[list[_Item]]:
         yield chunk
 
 
-def among(column: ColumnElement[int], ids: list[int]) -> ColumnElement[bool]:
-    """Written into the statement, since binding thousands of parameters is slow on PostgreSQL."""
-    return column.in_(bindparam(None, ids, expanding=True, literal_execute=True))
+def among(
+    connection: Connection, column: ColumnElement[int], ids: Iterable[int]
+) -> ColumnElement[bool]:
+    """Any number of ids as one parameter. Thousands of parameters cost more than their rows."""
+    listed = ",".join(map(str, sorted(ids)))
+    if connection.dialect.name == "postgresql":
+        return column == func.any(literal(f"{{{listed}}}", NullType()))
+    return column.in_(select(func.json_each(f"[{listed}]").table_valued("value")))
 
 
 def could_be_id(number: int) -> bool:

@@ -150,17 +150,17 @@ def _link_nodes(connection: Connection, by_id: Mapping[int, Run]) -> None:
     ]
     bulk.insert(connection, run_nodes, links)
     conclusive = (run_id for run_id, run in by_id.items() if run.verdict is not Verdict.UNKNOWN)
-    for chunk in chunks(conclusive):
-        _point_targets_at(connection, chunk)
+    _point_targets_at(connection, conclusive)
 
 
-def _point_targets_at(connection: Connection, run_ids: list[int]) -> None:
+def _point_targets_at(connection: Connection, run_ids: Iterable[int]) -> None:
     """Each target of these runs gets the newest of them, unless it has a newer one."""
     run_at = select(runs.c.at).where(runs.c.id == run_nodes.c.run_id).scalar_subquery()
     age = func.row_number().over(
         partition_by=run_nodes.c.target_id, order_by=(run_at.desc(), run_nodes.c.run_id.desc())
     )
-    new = select(run_nodes, age.label("age")).where(among(run_nodes.c.run_id, run_ids)).subquery()
+    is_new = among(connection, run_nodes.c.run_id, run_ids)
+    new = select(run_nodes, age.label("age")).where(is_new).subquery()
     is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= new.c.at)
     connection.execute(
         targets.update()

@@ -1,7 +1,7 @@
 """Reads runs. No query here grows with the length of the history."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -80,11 +80,9 @@ def recent(
         by_start[start - start % _DAY_S].append(target_id)
     run_ids: set[int] = set()
     for start, target_ids in by_start.items():
-        since = select(run_nodes.c.run_id).where(run_nodes.c.at >= start)
-        for chunk in chunks(target_ids):
-            run_ids.update(
-                connection.scalars(since.where(among(run_nodes.c.target_id, chunk))).all()
-            )
+        of_targets = among(connection, run_nodes.c.target_id, target_ids)
+        since = select(run_nodes.c.run_id).where(of_targets, run_nodes.c.at >= start)
+        run_ids.update(connection.scalars(since).all())
     return by_ids(connection, run_ids)
 
 
@@ -124,17 +122,14 @@ def for_batch(connection: Connection, batch: str, asked_at: datetime) -> list[Ru
 
 def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
     """Oldest first. An id that is not there is left out."""
-    ordered = sorted(filter(could_be_id, run_ids))
+    wanted = list(filter(could_be_id, run_ids))
     members: dict[int, list[int]] = defaultdict(list)
-    rows: list[_Row] = []
     plain = ("id", "at", "source", "probe", "rail", "cell", "series_id", "setup_id")
     of_runs = select(*(runs.c[name] for name in (*plain, *_JUDGED, "proven")))
     of_nodes = select(run_nodes.c.run_id, run_nodes.c.state_id).order_by(*run_nodes.primary_key)
-    for chunk in chunks(ordered):
-        rows += connection.execute(of_runs.where(among(runs.c.id, chunk))).all()
-        links = connection.execute(of_nodes.where(among(run_nodes.c.run_id, chunk))).all()
-        for run_id, state_id in links:
-            members[run_id].append(state_id)
+    rows = _rows_by_id(connection, of_runs, wanted)
+    for run_id, state_id in _rows_by_id(connection, of_nodes, wanted):
+        members[run_id].append(state_id)
     state_ids = {state_id for ids in members.values() for state_id in ids}
     states = {
         row[0]: NodeState(*row[1:])
@@ -192,11 +187,6 @@ def _judgement(verdict: str, reasons: str, *figures: Any) -> Judgement:
 
 def _rows_by_id(
     connection: Connection, query: Select[*tuple[Any, ...]], ids: Iterable[int]
-) -> list[_Row]:
+) -> Sequence[_Row]:
     """`query` selects the id first."""
-    id_column = query.selected_columns[0]
-    return [
-        row
-        for chunk in chunks(ids)
-        for row in connection.execute(query.where(among(id_column, chunk)))
-    ]
+    return connection.execute(query.where(among(connection, query.selected_columns[0], ids))).all()
