@@ -5,6 +5,7 @@ left alone: they take a second to import, and four times the memory for a list o
 """
 
 import json
+import selectors
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from urllib.parse import urlencode
 
 import urllib3
 from kubernetes.client.rest import RESTClientObject
+from pydantic_core import from_json
 
 from canary.cluster.credentials import load_credentials
 from canary.cluster.errors import NotFoundError, UnreachableError, api_error
@@ -26,6 +28,7 @@ _CONNECT_S = 5.0
 _ANSWER_S = 30.0
 _LOG_SILENCE_S = 10.0  # a log comes from a kubelet, whose node may be dead
 _THROTTLED_S = 10.0  # the longest that one request waits in all for Retry-After
+_FROM_BUFFER_S = 0.002
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -101,12 +104,14 @@ class Api:
         *,
         seconds: int = 240,
         silence_s: float = 90.0,
+        gather_s: float = 0.0,
         **query: object,
     ) -> Iterator[Json]:
         """Events (`type`, `object`), bookmarks included, until the server ends the stream.
 
         Raises ExpiredError when the caller must list again, and UnreachableError when the stream
-        breaks or stalls. A quiet watch gets a bookmark about once a minute.
+        breaks or stalls. A quiet watch gets a bookmark about once a minute. With `gather_s`, it
+        rests that long whenever it has caught up, so that events are read together.
         """
         query = {
             "watch": "true",
@@ -118,8 +123,8 @@ class Api:
         with self._transport_errors():
             response = self._send("GET", path, query, read_s=min(silence_s, seconds + _CONNECT_S))
             try:
-                for line in response:
-                    event: Json = json.loads(line)
+                for line in _lines(response, gather_s):
+                    event = _parse(line)
                     if event["type"] == "ERROR":
                         raise api_error(event["object"]["code"], event["object"]["message"])
                     yield event
@@ -132,8 +137,7 @@ class Api:
 
     def _json(self, method: str, path: str, query: Mapping[str, object], *body: Any) -> Json:
         with self._transport_errors():
-            answer: Json = json.loads(self._send(method, path, query, *body).data)
-        return answer
+            return _parse(self._send(method, path, query, *body).data)
 
     def _send(
         self,
@@ -195,7 +199,7 @@ class Api:
     def _transport_errors(self) -> Iterator[None]:
         try:
             yield
-        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+        except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
             raise UnreachableError(
                 f"The Kubernetes API server at {self.server} did not answer: {cause}",
@@ -206,6 +210,28 @@ class Api:
 def connect(context: str | None = None) -> Api:
     """Sends no request. Raises NoClusterError where nothing names a cluster."""
     return Api(load_credentials(context), context)
+
+
+def _parse(data: bytes) -> Json:
+    """In half the time of the standard library's parser."""
+    try:
+        parsed: Json = from_json(data, cache_strings="keys")
+    except ValueError as error:
+        raise urllib3.exceptions.ProtocolError(f"what came is not JSON ({error})") from None
+    return parsed
+
+
+def _lines(response: urllib3.BaseHTTPResponse, gather_s: float) -> Iterator[bytes]:
+    with selectors.DefaultSelector() as arrivals:
+        arrivals.register(response.fileno(), selectors.EVENT_READ)
+        asked_at = time.monotonic()
+        for line in response:
+            waited = time.monotonic() - asked_at > _FROM_BUFFER_S
+            yield line
+            # A wait alone proves nothing: another thread may have had the processor.
+            if gather_s and waited and not arrivals.select(0):
+                time.sleep(gather_s)
+            asked_at = time.monotonic()
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:

@@ -14,7 +14,7 @@ from canary.model.jobs import Request
 from canary.model.nodes import FAULT_TAINT, PREFIX, Node, Taint
 from canary.model.runs import Verdict
 from canary.scheduler import breaker
-from canary.store import settings
+from canary.store import findings, settings
 from canary.workflows.site import Site
 from canary.workflows.waivers import standing
 
@@ -59,6 +59,7 @@ def act(site: Site, api: Api, nodes: Sequence[Node], settled: Iterable[Request] 
     at_fault = [name for name, finding in blamed.items() if finding.origin in _TAINTING]
     with site.store.read() as connection:
         marked: dict[str, str] = settings.get(connection, _MARKED) or {}
+        tripped = {f.cell for f in findings.open_findings(connection, origin=Origin.BREAKER)}
     concluded = {request.node: mark for request in settled if (mark := _mark_of(request))}
 
     said: list[str] = []
@@ -67,8 +68,10 @@ def act(site: Site, api: Api, nodes: Sequence[Node], settled: Iterable[Request] 
     cells = defaultdict(list)
     for node in nodes:
         cells[node.cell].append(node)
-    for members in cells.values():
-        to_taint = _admitted(site, members, at_fault)
+    for cell, members in cells.items():
+        names = {node.name for node in members}
+        wanted = [name for name in at_fault if name in names] if site.config.enforce else []
+        to_taint = _admitted(site, members, wanted) if wanted or cell in tripped else []
         for node in members:
             name, accused = node.name, blamed.get(node.name)
             mark = concluded.get(name)
@@ -106,9 +109,7 @@ def _mark_of(request: Request) -> _Mark | None:
     return _Mark(request.verdict, f"{', '.join(request.reasons)}; no finding blames this node.")
 
 
-def _admitted(site: Site, members: Sequence[Node], at_fault: Sequence[str]) -> list[str]:
-    names = {node.name for node in members}
-    wanted = [name for name in at_fault if name in names] if site.config.enforce else []
+def _admitted(site: Site, members: Sequence[Node], wanted: Sequence[str]) -> list[str]:
     # Taints that are about to be lifted leave room.
     after_lifting = [n if n.name in wanted else replace(n, taints=()) for n in members]
     return breaker.admit(site, after_lifting, wanted, "taint")

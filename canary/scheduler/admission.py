@@ -45,10 +45,17 @@ class _Step(NamedTuple):
     finding: Finding | None = None
 
 
+class _Look(NamedTuple):
+    view: FleetView
+    revision: object  # the queue's
+    at: datetime
+    anyone_owed: bool
+
+
 class Admission:
     def __init__(self, site: Site, api: Api) -> None:
         self._site, self._api = site, api
-        self._looked: tuple[object, object, datetime] | None = None
+        self._looked: _Look | None = None
         self._refusal: ClusterError | None = None
 
     def advance(self, view: FleetView) -> None:
@@ -59,12 +66,15 @@ class Admission:
 
     def _look(self, view: FleetView) -> None:
         now = self._site.clock.now()
+        last = self._looked
+        if last and (last.view is not view or abs(now - last.at) >= _LOOK_AGAIN):
+            last = None
+        if last and not last.anyone_owed:
+            return
         with self._site.store.read() as connection:
             revision = queue.revision(connection, Source.KUBERNETES)
-            if self._looked:
-                last_view, last_revision, at = self._looked
-                if last_view is view and last_revision == revision and abs(now - at) < _LOOK_AGAIN:
-                    return
+            if last and last.revision == revision:
+                return
             steps = list(self._steps(connection, view, now))
             opened = findings.open_findings(connection, origin=Origin.JOIN)
         wanted = {(s.finding.cell, s.finding.summary) for s in steps if s.finding}
@@ -72,7 +82,7 @@ class Admission:
             with self._site.store.write() as connection:
                 self._take(connection, list(self._steps(connection, view, now)), view, now)
         self._lift([step.known for step in steps if step.lift])
-        self._looked = (view, revision, now)
+        self._looked = _Look(view, revision, now, bool(steps))
 
     def _steps(self, connection: Connection, view: FleetView, now: datetime) -> Iterator[_Step]:
         owed = known_nodes.owed_a_test(connection)

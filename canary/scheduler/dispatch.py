@@ -245,7 +245,7 @@ class Dispatcher:
             requests,
             nodes,
             in_flight,
-            *recall(connection, config, cell, names),
+            *recall(connection, self._site, cell, names),
             events.search(connection, min(earliest, now - config.gates.fresh_for), names),
             config,
             now,

@@ -122,8 +122,8 @@ class Service:
                 self._start_timetable()
             # Following hundreds of Jobs takes large lists, so the API server gets its rest.
             took = time.monotonic() - began
-            self._stopping.wait(_BREATH_S)
-            self._wake.wait(min(max(_BUSY_S, 2 * took), 5.0) if active else _IDLE_S)
+            if self._wake.wait(min(max(_BUSY_S, 2 * took), 5.0) if active else _IDLE_S):
+                self._stopping.wait(_BREATH_S)
 
     def _wait_for_fleet(self) -> None:
         """Spares the log an error for the first lists, which take seconds in a large cluster."""

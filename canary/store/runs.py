@@ -1,9 +1,9 @@
 """Reads runs. No query here grows with the length of the history."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, Select, func, select
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Target, Verdict
 from canary.store import queue, sizes
-from canary.store.lookup import among, chunks, could_be_id
+from canary.store.lookup import among, could_be_id
 from canary.store.schema.runs import (
     node_states,
     nodes,
@@ -23,7 +23,6 @@ from canary.store.schema.runs import (
     targets,
 )
 
-_DAY_S = 86_400
 # Quicker than calling the enums, which counts over thousands of runs.
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
 _PROBES = {probe.value: probe for probe in Probe}
@@ -59,31 +58,6 @@ def last_measured(connection: Connection) -> dict[str, int]:
     """When each node last passed or failed anything, in Unix seconds."""
     query = select(targets.c.node, func.max(targets.c.last_at)).group_by(targets.c.node)
     return {node: at for node, at in connection.execute(query) if at}
-
-
-def recent(
-    connection: Connection, cell: str, window: timedelta, also_nodes: Collection[str] = ()
-) -> list[Run]:
-    """The runs of a cell's nodes, oldest first.
-
-    Each target gives at least `window` of history before its newest pass or fail, however long
-    ago that was, and all since. `also_nodes` adds nodes that were last measured in another cell.
-    """
-    query = select(targets.c.id, targets.c.last_at)
-    found = set(connection.execute(query.join(nodes).where(nodes.c.cell == cell)))
-    for names in chunks(also_nodes):
-        found.update(connection.execute(query.where(targets.c.node.in_(names))))
-    # Targets share a query by the day, since a constant lets both databases use the index.
-    by_start = defaultdict(list)
-    for target_id, last_at in found:
-        start = (last_at or 0) - int(window.total_seconds())
-        by_start[start - start % _DAY_S].append(target_id)
-    run_ids: set[int] = set()
-    for start, target_ids in by_start.items():
-        of_targets = among(connection, run_nodes.c.target_id, target_ids)
-        since = select(run_nodes.c.run_id).where(of_targets, run_nodes.c.at >= start)
-        run_ids.update(connection.scalars(since).all())
-    return by_ids(connection, run_ids)
 
 
 def search(connection: Connection, where: RunFilter, limit: int | None = None) -> list[Run]:

@@ -1,11 +1,11 @@
-"""The metrics that have a series for each target, kept as text and renewed node by node.
+"""The metrics that have a series for each node or target, kept as text and renewed node by node.
 
 The client library takes seconds over the 150,000 samples of 5,000 nodes. Only the pools' targets
 appear, whose names Kubernetes and the configuration confine to characters that need no escape.
 """
 
-import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from canary.config.site import Config
@@ -19,6 +19,8 @@ PREFIX = "nccl_canary_"
 _BUSBW = PREFIX + "busbw_bytes_per_second"
 _FLOOR = PREFIX + "busbw_floor_ratio"
 _BASELINE = PREFIX + "busbw_baseline_ratio"
+_AGE = PREFIX + "evidence_age_seconds"
+_AGE_HELP = "The age of the node's stalest result; +Inf if anything was never measured."
 _HELP = {
     _BUSBW: "busbw of the newest run that passed or failed.",
     _FLOOR: "That busbw over the efficiency floor.",
@@ -29,7 +31,8 @@ _HELP = {
 class _Kept(NamedTuple):
     place: tuple[str, str]  # cell and pool
     lines: tuple[bytes, ...]  # for each of the three metrics
-    oldest: float
+    age_series: str
+    oldest: int | None  # its stalest target's time, in Unix seconds; None if one has none
 
 
 class BandwidthSeries:
@@ -58,14 +61,15 @@ class BandwidthSeries:
             results = newest.results(connection, [node.name for node in some])
             self._kept |= {n.name: self._write(n, results.get(n.name, ())) for n in some}
 
-    def oldest(self, node: str) -> float:
-        """When its stalest target was measured, in Unix seconds; -inf if one never was."""
-        return self._kept[node].oldest
-
-    def text(self) -> list[bytes]:
-        parts = []
+    def text(self, now: datetime) -> list[bytes]:
+        seconds = int(now.timestamp())
+        ages = (
+            f"{kept.age_series} {'+Inf' if kept.oldest is None else seconds - kept.oldest}\n"
+            for kept in self._kept.values()
+        )
+        parts = [_heading(_AGE, _AGE_HELP), "".join(ages).encode()]
         for index, (name, about) in enumerate(_HELP.items()):
-            parts.append(f"# HELP {name} {about}\n# TYPE {name} gauge\n".encode())
+            parts.append(_heading(name, about))
             parts += [kept.lines[index] for kept in self._kept.values()]
         return parts
 
@@ -84,6 +88,11 @@ class BandwidthSeries:
                 floors += f"{_FLOOR}{labels} {busbw / floor:.4f}\n"
             if baseline:
                 baselines += f"{_BASELINE}{labels} {busbw / baseline:.4f}\n"
-        oldest = min(times) if due and len(times) == len(due) else -math.inf
+        oldest = min(times) if due and len(times) == len(due) else None
         lines = (speeds.encode(), floors.encode(), baselines.encode())
-        return _Kept((node.cell, node.pool), lines, oldest)
+        age_series = f'{_AGE}{{cell="{node.cell}",node="{node.name}"}}'
+        return _Kept((node.cell, node.pool), lines, age_series, oldest)
+
+
+def _heading(name: str, about: str) -> bytes:
+    return f"# HELP {name} {about}\n# TYPE {name} gauge\n".encode()

@@ -38,7 +38,9 @@ class MetricsPage:
     def render(self) -> list[bytes]:
         with self._lock:
             page = [generate_latest(self._registry)]
-            return page + self._bandwidths.text() if self._service.parts.works("metrics") else page
+            if self._service.parts.works("metrics"):
+                page += self._bandwidths.text(self._site.clock.now())
+            return page
 
     def collect(self) -> Iterator[Metric]:
         """With the store away, the scheduler's own health is still told."""
@@ -66,14 +68,10 @@ class MetricsPage:
             yield _gauge("nodes", "The pools' nodes.", ["cell", "state"], counts)
 
     def _from_store(self, nodes: Sequence[Node]) -> Iterator[Metric]:
-        cells, now = sorted({node.cell for node in nodes}), self._site.clock.now()
+        cells = sorted({node.cell for node in nodes})
         with self._site.store.read() as connection:
             self._bandwidths.refresh(connection, nodes)
             yield from self._work(connection, cells)
-        seconds = int(now.timestamp())
-        ages = [((n.cell, n.name), seconds - self._bandwidths.oldest(n.name)) for n in nodes]
-        about = "The age of the node's stalest result; +Inf if anything was never measured."
-        yield _gauge("evidence_age_seconds", about, ["cell", "node"], ages)
         found = standing(self._site)
         counts = Counter(finding.cell for finding in found)
         yield _by_cell("findings", "Findings that are open and not waived.", cells, counts)

@@ -1,5 +1,7 @@
 """Runs the scheduler with its HTTP server, until a signal ends both."""
 
+import asyncio
+import gc
 import os
 import signal
 import socket
@@ -21,6 +23,14 @@ from canary.web.webhook import read_token
 _STOP_WITHIN_S = 15
 
 
+class _RestingServer(uvicorn.Server):
+    """Uvicorn's own loop wakes ten times a second, a tenth of all that an idle scheduler spends."""
+
+    async def main_loop(self) -> None:
+        while not await self.on_tick(0):
+            await asyncio.sleep(1)
+
+
 def listen_on(address: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     if not host or not (port.isascii() and port.isdecimal()) or int(port) > 65535:
@@ -40,6 +50,9 @@ def serve(service: Service, listener: socket.socket) -> None:
     if token_file := site.config.flaps.webhook_token_file:
         read_token(token_file)
     logs.log_as_json()
+    # Unlike a short command, this process must collect: every diagnosis leaves cycles behind.
+    gc.freeze()
+    gc.set_threshold(20_000, 5, 5)
     settings = uvicorn.Config(
         application(service),
         log_config=None,
@@ -49,7 +62,7 @@ def serve(service: Service, listener: socket.socket) -> None:
         ws="none",
         timeout_graceful_shutdown=2,
     )
-    server, outcome = uvicorn.Server(settings), Future[None]()
+    server, outcome = _RestingServer(settings), Future[None]()
     ending = SimpleQueue[None]()  # Unlike an Event, it is safe in a signal handler.
 
     def schedule() -> None:

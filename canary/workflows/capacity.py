@@ -15,7 +15,6 @@ from canary.model.findings import Kind, Origin
 from canary.model.nodes import Node
 from canary.model.runs import ALL_REDUCE, Probe, Topology, Verdict
 from canary.nccl.probes import targets_of
-from canary.store import runs
 from canary.telemetry.prometheus import Series
 from canary.workflows.capacity_inputs import Inputs, gather
 from canary.workflows.gates import decide_cell
@@ -169,7 +168,7 @@ def _share(sent: Sequence[float | None], expected: int, what: str, busbw: float 
 def _measured_busbw(site: Site, pool: Pool, nodes: Sequence[Node]) -> dict[Probe, float]:
     names, oldest = {node.name for node in nodes}, site.clock.now() - site.config.gates.fresh_for
     with site.store.read() as connection:
-        recent = runs.recent(connection, nodes[0].cell, timedelta(0), names)
+        recent = site.recent_runs.of_cell(connection, nodes[0].cell, timedelta(0), names)
     figures = defaultdict(list)
     for run in recent:
         gpus = 1 if run.probe is Probe.RAIL else pool.gpus

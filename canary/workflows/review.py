@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from canary.analysis.diagnosis import Diagnosis, diagnose
 from canary.analysis.scope import SUPERSEDED
-from canary.config.site import Config
 from canary.model.findings import Finding, Origin
 from canary.model.runs import Run
 from canary.store import findings, runs
@@ -21,10 +20,10 @@ class History(NamedTuple):
 
 
 def recall(
-    connection: Connection, config: Config, cell: str, also_nodes: Collection[str] = ()
+    connection: Connection, site: Site, cell: str, also_nodes: Collection[str] = ()
 ) -> History:
     """What the diagnosis and the planner need to know of a cell."""
-    recent = runs.recent(connection, cell, config.findings.window, also_nodes)
+    recent = site.recent_runs.of_cell(connection, cell, site.config.findings.window, also_nodes)
     closed = findings.closed_since(connection, recent[0].at, cell, Origin.RUNS) if recent else []
     return History(recent, [*findings.open_findings(connection, cell), *closed])
 
@@ -61,7 +60,7 @@ def review_cell(site: Site, cell: str, also_nodes: Collection[str] = ()) -> Diag
 def _diagnose(
     connection: Connection, site: Site, cell: str, also_nodes: Collection[str]
 ) -> Diagnosis:
-    history, now = recall(connection, site.config, cell, also_nodes), site.clock.now()
+    history, now = recall(connection, site, cell, also_nodes), site.clock.now()
     diagnosis = diagnose(cell, *history, site.config, now)
     members = runs.cells_of(connection, cell)
     # A partner from another cell is that cell's concern.

@@ -533,6 +533,7 @@ def upgrade() -> None:
             ["run_id"], ["runs.id"], name=op.f("fk_past_verdicts_run_id"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_past_verdicts")),
+        sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_past_verdicts_run_id"), "past_verdicts", ["run_id"], unique=False)
     op.create_table(

@@ -72,3 +72,13 @@ def test_a_watch_that_goes_silent_is_noticed_and_replaced(cluster):
 def test_it_does_not_answer_before_its_first_lists(cluster):
     with pytest.raises(ClusterError, match="first list"):
         WatchedFleet(cluster.api, cluster.config).nodes()
+
+
+def test_it_does_not_rest_between_the_events_of_a_burst(cluster):
+    cluster.add_nodes("n1")
+    with watching(cluster) as (fleet, _):
+        agrees(fleet, {"n1": None})
+        for beat in range(300):
+            cluster.patch_node("n1", metadata={"annotations": {"beat": str(beat)}})
+        cluster.delete_node("n1")
+        agrees(fleet, {})

@@ -232,10 +232,10 @@ def test_a_request_that_cannot_be_read_ends_unknown_and_stops_no_other(simulate)
 
 
 def test_a_cell_that_cannot_be_planned_stops_no_other(simulate, monkeypatch):
-    def recall(connection, config, cell, names):
+    def recall(connection, site, cell, names):
         if cell == "c0":
             raise ValueError("a bad row")
-        return real(connection, config, cell, names)
+        return real(connection, site, cell, names)
 
     real = dispatch.recall
     monkeypatch.setattr(dispatch, "recall", recall)

@@ -146,4 +146,5 @@ past_verdicts = Table(
     Column("baseline_limit", Double),
     Column("baseline_id", Integer, ForeignKey("baselines.id")),
     Column("proven", Boolean, nullable=False),
+    sqlite_autoincrement=True,  # The highest id tells caches that a verdict has changed.
 )
