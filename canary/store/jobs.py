@@ -52,7 +52,7 @@ class Launched(NamedTuple):
 def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) -> None:
     if not planned:
         return
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "name": queued.job.name,
             "state": JobState.PLANNED.value,

@@ -44,7 +44,7 @@ def test_it_follows_new_rejudged_and_pruned_runs(canary, ingest, make_site, db_u
     canary("runs", "rejudge", "--all")
     assert [run.verdict for run in read(store, memory)] == ["pass"] * 9 + ["fail"]
 
-    canary("db", "prune", "--runs", "1d")
+    canary("db", "prune", "--older-than", "1d")
     assert len(read(store, memory)) == 9
     assert read(store, memory) == read(store, RecentRuns())
 
