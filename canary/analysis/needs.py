@@ -181,7 +181,9 @@ class Assessor:
 
         in_a_row = sum(1 for _ in takewhile(lambda trial: trial.failed, reversed(own)))
         hopeless = in_a_row >= ROUNDS - 1 and not blame.controlled(record.lane, failures[0])
-        if len(_episode([*own, *lost])) >= ROUNDS or (shared and hopeless):
+        inherited = record.doubts[0].at < request.created_at
+        spent = [*own, *lost] if inherited else _episode([*own, *lost])
+        if len(spent) >= ROUNDS or (shared and hopeless):
             return otherwise
         if len(failures) > 1 and (again := self._suspect_route(request, record, failures[-1])):
             return replace(again, otherwise=otherwise, optional=False)

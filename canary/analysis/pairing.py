@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import permutations
 from typing import NamedTuple
 
 from canary.analysis.blame import SITTING
@@ -99,11 +100,13 @@ class Matchmaker:
     def _match(self, node: Node, probe: Probe) -> Assignment | None:
         needs = list(self._of(node).of(probe).values())
         open_ended = [need for need in needs if not need.group]
+        group = next((need.group for need in needs if need.group), ())
+        if group and all(name in self.free for name in group):
+            along = self._retests_between(group) if probe is Probe.RAIL else []
+            if all(need in along for need in open_ended):
+                met = [*along, *(need for need in needs if need.group == group)]
+                return self._assignment(probe, group, [n.target.rail for n in met], retest=True)
         if not open_ended:
-            group = needs[0].group
-            if all(name in self.free for name in group):
-                rails = [need.target.rail for need in needs if need.group == group]
-                return self._assignment(probe, group, rails, retest=True)
             coming = {other.name for other in (*self._running, *self._taken)}
             open_ended = [need for need in needs if not need.optional]
             if not open_ended or all(name in self.free or name in coming for name in group):
@@ -111,6 +114,15 @@ class Matchmaker:
         if probe is Probe.RAIL:
             return self._pair(node, open_ended)
         return self._group(node, open_ended[0])
+
+    def _retests_between(self, pair: Sequence[str]) -> list[Need]:
+        """The other retests that two nodes can give each other while their route is tried."""
+        return [
+            need
+            for one, other in permutations(pair, 2)
+            for need in self._of(self.free[one]).of(Probe.RAIL).values()
+            if need.retest and self._serves(self.free[other], need)
+        ]
 
     def _assignment(
         self, probe: Probe, nodes: Iterable[str], rails: Collection[str], *, retest: bool
@@ -150,6 +162,8 @@ class Matchmaker:
         tried = Counter(name for need in needs for name in need.tried)
         failures = max(need.failures for need in needs)
         met = self._last_met(needs[0])
+        # A partner with retests of its own saves a Job, but may gain a doubt with no rounds left.
+        enough_to_spare = 2 * self._unpaired.total() <= len(self.free)
 
         def fit(other: Node) -> Fit:
             suspect, unproven, _ = self._rails_by_standing(other.name, Probe.RAIL)
@@ -165,7 +179,8 @@ class Matchmaker:
                 stale = self._rails_by_standing(other.name, Probe.RAIL)[2]
                 wanted = (
                     bool(stale & rails),
-                    any(n.group or not n.retest for n in theirs.values()),
+                    not all(n.retest and self._serves(node, n) for n in theirs.values()),
+                    bool(theirs) == enough_to_spare,
                 )
                 return fit(other), wanted, other.cordoned, met.get(other.name, 0)
             # Those who need a run themselves come first, whatever their past; and from the
@@ -192,15 +207,15 @@ class Matchmaker:
         if flaws.suspect and not self._worth_trying(node, needs, repeat=bool(flaws.tried)):
             return None
 
-        suspect = self._rails_by_standing(node.name, Probe.RAIL)[0]
-        theirs = [
-            need
-            for rail, need in self._of(partner).of(Probe.RAIL).items()
-            if not need.group and not (need.retest and (rail in suspect or node.name in need.tried))
-        ]
+        theirs = [n for n in self._of(partner).of(Probe.RAIL).values() if self._serves(node, n)]
         rails.update(need.target.rail for need in theirs)
         retest = all(need.retest for need in (*needs, *theirs))
         return self._assignment(Probe.RAIL, (node.name, partner.name), rails, retest=retest)
+
+    def _serves(self, node: Node, need: Need) -> bool:
+        """A run with this node would meet another's need."""
+        suspect = need.target.rail in self._rails_by_standing(node.name, Probe.RAIL)[0]
+        return not need.group and not (need.retest and (suspect or node.name in need.tried))
 
     def _worth_trying(self, node: Node, needs: Sequence[Need], *, repeat: bool) -> bool:
         """A doubtful partner can rule out chance, but cannot show whose fault it is."""

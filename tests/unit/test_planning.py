@@ -360,3 +360,65 @@ def test_a_repair_uncovers_no_doubt_about_a_partner_of_the_bad_ports_partner():
 
     assert len(lent) > 2
     assert (cell.open, in_doubt(cell)) == ([], [])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_doubtful_port_is_lent_a_node_without_retests_while_there_are_enough(seed):
+    cell = quiet_cell(16, seed=seed)
+    cell.now += timedelta(days=seed)
+    requests = cell.request()
+    first = plan_now(cell, requests).assignments
+    slow = {first[0].nodes: "a", first[1].nodes: "b", first[2].nodes: "c"}
+    cell.on_route = lambda nodes, rail: 0.8 if slow.get(nodes) == rail else 1
+    for job in first:
+        cell.run(job)
+
+    assert [len(job.rails) for job in plan_now(cell, requests).assignments] == [1] * 6
+
+
+def test_where_partners_are_few_doubts_on_different_rails_share_a_job():
+    cell = quiet_cell(6, leaf_size=6)
+    requests = cell.request()
+    first = plan_now(cell, requests).assignments
+    slow = {first[0].nodes: "a", first[1].nodes: "b"}
+    cell.on_route = lambda nodes, rail: 0.8 if slow.get(nodes) == rail else 1
+    for job in first:
+        cell.run(job)
+
+    retests = plan_now(cell, requests).assignments
+    assert {*first[0].nodes, *first[1].nodes} <= {name for job in retests for name in job.nodes}
+
+
+def test_a_doubt_from_an_earlier_night_gets_four_rounds_and_is_then_unknown():
+    cell = quiet_cell(8)
+    for partner in ("n001", "n002"):
+        slow_runs(cell, "a", 0.7 if partner == "n001" else 0.8)
+        cell.run(Assignment(Probe.RAIL, ("n000", partner), ("a",)))
+        cell.run(Assignment(Probe.RAIL, ("n003", partner), ("a",)))
+    cell.next_night()
+    speeds = iter([1, 0.9])
+    cell.on_route = lambda nodes, rail: next(speeds, 1) if rail == "a" and "n000" in nodes else 1
+    sweep = cell.sweep()
+
+    assert sweep.rail_rounds == 4
+    assert not_passed(sweep) == {"n000": ("unknown", ("below_baseline", "cannot_tell"))}
+    cell.next_night()
+    assert cell.sweep().verdicts() == {"pass": 8}
+
+
+def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
+    cell, ends = quiet_cell(16), []
+
+    def bad_path(nodes, rail):
+        ends[:] = ends or nodes
+        return 0.5 if rail == "b" and set(nodes) == set(ends) else 1
+
+    cell.on_route = bad_path
+    cell.sweep()
+    cell.next_night()
+    once = iter([0.8])
+    cell.on_route = lambda nodes, rail: next(once, 1) if rail == "c" and ends[0] in nodes else 1
+    sweep = cell.sweep()
+
+    assert (sweep.verdicts(), cell.open) == ({"pass": 16}, [])
+    assert sweep.rail_rounds == 4
