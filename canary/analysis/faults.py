@@ -86,6 +86,8 @@ def _lane_faults(
             record not in culprits
             and blame.intermittent(record, chance, relapse=relapse)
             and stands_alone(record)
+            # Its history can tip the scale a round before its leaf has the runs to be named.
+            and not _leaf_fails(lane, record.leaf)
         ):
             faults.append(_port(record, record.failures))
             _excuse_partners(record, culprits)
@@ -188,11 +190,17 @@ def _whole_lane(ledger: Ledger, lane: Lane, involved: Sequence[Record]) -> Itera
 
 
 def _leaves(lane: Lane, culprits: Sequence[Record]) -> Iterator[Fault]:
-    leaves = {culprit.leaf for culprit in culprits if culprit.doubts} - {""}
-    for leaf in sorted(leaves) if lane.probe is not Probe.NVLINK else ():
-        members = [record for record in lane.records.values() if record.leaf == leaf]
-        if _mostly([member for member in members if len(member.doubts) > 1], members):
-            yield _shared(Kind.LEAF, leaf, lane, [member for member in members if member.doubts])
+    for leaf in sorted({culprit.leaf for culprit in culprits if culprit.doubts}):
+        if _leaf_fails(lane, leaf):
+            doubtful = [r for r in lane.records.values() if r.doubts and r.leaf == leaf]
+            yield _shared(Kind.LEAF, leaf, lane, doubtful)
+
+
+def _leaf_fails(lane: Lane, leaf: str) -> bool:
+    if not leaf or lane.probe is Probe.NVLINK:
+        return False
+    members = [record for record in lane.records.values() if record.leaf == leaf]
+    return _mostly([member for member in members if len(member.doubts) > 1], members)
 
 
 def _paths(

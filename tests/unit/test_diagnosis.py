@@ -142,6 +142,21 @@ def test_nodes_not_yet_retested_after_a_leafs_repair_are_not_blamed():
     assert (opened, cell.open) == ([], [])
 
 
+def test_chance_on_one_night_and_a_bad_leaf_on_the_next_do_not_add_up_to_blame():
+    cell = quiet_cell(32)
+    for partner, speed in enumerate([0.6, 0.8, 1, 1], start=8):
+        cell.ports["n000", "a"] = speed
+        pair(cell, 0, partner)
+        pair(cell, partner, 20)
+    cell.sweep(cell.request(list(cell.nodes)[16:]))
+    cell.next_night()
+    leaf = leaf_of(cell, "leaf0")
+    cell.on_route = lambda nodes, rail: 0.9 if len(set(leaf) & set(nodes)) == 1 else 1
+
+    assert [finding for finding in cell.sweep().opened if finding.kind in BLAMING] == []
+    assert found(cell) == [("leaf", leaf, "")]
+
+
 def test_hangs_everywhere_are_not_put_on_the_hardware():
     cell = quiet_cell()
     cell.on_route = lambda nodes, rail: "hang"
