@@ -6,7 +6,8 @@ diagnosis and the baseline with its tolerance are the product's own; only the fi
 A cell lives for 14 nights and keeps its history, so the rules that span nights can blame too.
 Before each night the last three bad ports are repaired and three others go bad. A port is named
 if a finding against that node and rail is open when the night's sweep ends. A healthy node is
-blamed if a finding against it opens at any moment, even one that does not last the night.
+blamed if a finding against it opens at any moment, even one that does not last the night. It
+is in doubt if the sweep ends with a failure of its own that no pass or finding has answered.
 Intervals are exact (Clopper-Pearson) at 95%.
 
     python -m benchmarks.localisation [--scale 0.1] [SCENARIO ...]
@@ -23,7 +24,7 @@ from statistics import median
 from scipy.stats import binomtest
 
 from benchmarks.modelled_cell import Effect, ModelledCell, Sweep
-from canary.analysis.scope import BLAMING
+from canary.analysis.scope import BLAMING, covers
 from canary.model.findings import Kind
 from canary.model.runs import Probe
 
@@ -31,6 +32,7 @@ Port = tuple[str, str]
 Tally = Counter[str]
 
 NIGHTS = 14
+ROUNDS = 4
 
 
 def _ports(cell: ModelledCell, count: int) -> list[Port]:
@@ -50,8 +52,17 @@ def _night(cell: ModelledCell, tally: Tally, bad: Sequence[Port] | None = None) 
     blamed = {
         f.nodes for f in sweep.opened if f.kind in BLAMING and (*f.nodes, f.rail) not in faulty
     }
+    doubted = {
+        target.node
+        for target in sweep.in_doubt
+        if (target.node, target.rail) not in faulty
+        and not any(covers(finding, target) for finding in cell.open)
+    }
     tally.update(
+        nights=1,
+        long_nights=sweep.rail_rounds > ROUNDS,
         node_nights=len(cell.nodes),
+        doubted=len(doubted),
         blamed=len(blamed),
         other_findings=sum(finding.kind not in BLAMING for finding in sweep.opened),
         runs=len(sweep.runs),
@@ -196,7 +207,8 @@ def _lines(name: str, tally: Tally) -> Iterator[str]:
     faults, nights = tally["faults"], tally["node_nights"]
     yield (
         f"{name:<23}{nights:>11,}{faults:>8,}  {_rate(tally['named'], faults, 100):<25}"
-        f"{tally['blamed']:>6}{tally['other_findings']:>7}{_most_rounds(tally):>8}"
+        f"{tally['blamed']:>6}{tally['doubted']:>7}{tally['other_findings']:>7}"
+        f"{_most_rounds(tally):>8}{tally['long_nights'] / tally['nights']:>8.1%}"
         f"{_extra(tally):>9.0%}"
     )
     for rule, words in (("static", "80% limit, one retest"), ("peers", "5% under the fleet")):
@@ -222,8 +234,10 @@ def main() -> int:
     if unknown := set(arguments.scenarios) - SCENARIOS.keys():
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
 
-    print("Simulated. `blamed` counts healthy nodes; `other` counts findings that blame no node.")
-    print(f"{'':<23}node-nights  faults  {'named, %':<25}blamed  other  rounds  retests")
+    print("Simulated. `blamed` and `doubt` count healthy nodes, `other` the findings that blame no")
+    print("node, and `longer` the nights of more than four rounds.")
+    columns = "blamed  doubt  other  rounds  longer  retests"
+    print(f"{'':<23}node-nights  faults  {'named, %':<25}{columns}")
     tallies: dict[str, Tally] = {}
     with ProcessPoolExecutor(arguments.workers) as workers:
         for name in arguments.scenarios or SCENARIOS:
@@ -246,9 +260,10 @@ def main() -> int:
     if usual := sum((tallies.get(name, Tally()) for name in ("10% slow", "5% slow")), Tally()):
         blamed, nights = usual["blamed"], usual["node_nights"]
         rate = f"{_rate(blamed, nights, 10_000)} blamed per 10,000 of {nights:,} node-nights"
+        print(f"\n{_rate(usual['doubted'], nights, 10_000)} left in doubt per 10,000 node-nights")
         checks += [
             (rate, "1", blamed <= nights / 10_000),
-            (f"at most {_most_rounds(usual)} rounds", "4", _most_rounds(usual) <= 4),
+            (f"at most {_most_rounds(usual)} rounds", f"{ROUNDS}", not usual["long_nights"]),
             (f"retests add {_extra(usual):.1%}", "25%", _extra(usual) <= 0.25),
         ]
     print()

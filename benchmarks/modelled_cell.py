@@ -18,7 +18,7 @@ from canary.model.findings import Event, Finding
 from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import ALL_REDUCE, Judgement, Probe, Run, SeriesKey, Source, Verdict
+from canary.model.runs import ALL_REDUCE, Judgement, Probe, Run, SeriesKey, Source, Target, Verdict
 from canary.nccl.probes import targets_of
 
 CELL = "simulated"
@@ -36,6 +36,7 @@ class Sweep:
     rounds: list[list[Assignment]] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     opened: list[Finding] = field(default_factory=list)  # also those that did not last the sweep
+    in_doubt: list[Target] = field(default_factory=list)  # with unanswered failures at its end
 
     @property
     def rail_rounds(self) -> int:
@@ -134,6 +135,8 @@ class ModelledCell:
             }
             requests = [request for request in requests if request.id not in plan.settled]
             if not requests:
+                records = (r for name in self.nodes for r in diagnosis.ledger.records_of(name))
+                sweep.in_doubt = [record.target for record in records if record.doubts]
                 return sweep
             if plan.assignments:
                 sweep.rounds.append(plan.assignments)
