@@ -8,7 +8,7 @@ from statistics import median_low
 from canary.analysis import blame
 from canary.analysis.ledger import Lane, Ledger, Record
 from canary.analysis.scope import BLAMING, SHARED, covers, probes_of
-from canary.analysis.trials import Result, Trial
+from canary.analysis.trials import WRONG_VALUES, Result, Trial
 from canary.model.findings import Finding, Kind
 from canary.model.runs import Probe
 
@@ -104,17 +104,24 @@ def _excuse_partners(culprit: Record, culprits: list[Record]) -> None:
 def _excuse_groups(
     ledger: Ledger, faults: Iterable[Fault], known: Iterable[Finding], accused: set[Record]
 ) -> None:
-    """A group is as slow as its slowest member, which is no news where that one is known."""
-    sick = {node for fault in faults if fault.kind is not Kind.PATH for node in fault.nodes}
-    sick.update(
-        node
+    """A group is as slow as its slowest member, which is no news where that one is known.
+
+    Wrong values are news, unless that member is known for them too.
+    """
+    causes = [
+        (fault.nodes, any(trial.corrupt for trial in fault.failures))
+        for fault in faults
+        if fault.kind is not Kind.PATH
+    ] + [
+        (finding.nodes, finding.cause == WRONG_VALUES)
         for finding in known
         if finding.kind is not Kind.PATH and Probe.FABRIC not in probes_of(finding)
-        for node in finding.nodes
-    )
+    ]
+    sick = {node for nodes, _ in causes for node in nodes}
+    corrupting = {node for nodes, corrupts in causes if corrupts for node in nodes}
     for lane in ledger.lanes.values():
-        if lane.probe is Probe.FABRIC:
-            for trial in [trial for trial in lane.failures if sick.intersection(trial.nodes)]:
+        for trial in lane.failures if lane.probe is Probe.FABRIC else ():
+            if (corrupting if trial.corrupt else sick).intersection(trial.nodes):
                 for end in lane.ends(trial):
                     if end not in accused:
                         end.excuse([trial])

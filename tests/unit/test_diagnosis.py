@@ -9,7 +9,7 @@ from benchmarks import localisation
 from benchmarks.modelled_cell import ModelledCell
 from canary.analysis.scope import BLAMING
 from canary.model.jobs import Assignment
-from canary.model.runs import Probe, Source
+from canary.model.runs import Probe, Source, Target
 
 
 def quiet_cell(size=16, leaf_size=4):
@@ -88,6 +88,18 @@ def test_wrong_values_are_never_put_down_to_chance():
     cell.on_route = lambda nodes, rail: next(once, 1)
     assert cell.sweep().verdicts() == {"pass": 14, "fail": 2}
     assert [(finding.kind, finding.cause) for finding in cell.open] == [("path", "wrong_values")]
+
+
+@pytest.mark.parametrize(("port", "explained"), [(0.6, False), ("wrong_values", True)])
+def test_only_a_port_that_corrupts_explains_wrong_values_in_its_group(port, explained):
+    cell = quiet_cell(8)
+    cell.sweep(cell.request(probes=[Probe.FABRIC]))
+    cell.ports["n000", "b"] = port
+    cell.sweep()
+    cell.on_route = lambda nodes, rail: "wrong_values"
+    cell.run(Assignment(Probe.FABRIC, ("n000", "n001", "n004", "n005")))
+
+    assert cell.review().ledger.record(Target("n004", Probe.FABRIC)).good == explained
 
 
 SHARED_CAUSES = {
