@@ -14,13 +14,11 @@ from canary.config.site import Config
 from canary.model.baselines import Baseline
 from canary.model.decisions import Objection
 from canary.model.findings import Finding, Kind, Origin, Waiver
-from canary.model.nodes import Node
+from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
 from canary.model.runs import ALL_REDUCE, Probe, SeriesKey, Target
 from canary.nccl.probes import targets_of
 
-# A node in one of these states is not the node that passed, however fresh the pass.
-_UNFIT = ("not_ready", "gpus_missing", "rdma_missing")
 _VOIDED_BY = {
     "replaced": "the node was replaced",
     "reboot": "a reboot",
@@ -70,7 +68,7 @@ def audit_cell(
         audit.notes += map(describe, own)
         if any(not waiver.rail for waiver in own):
             continue
-        if node.obstacle in _UNFIT:
+        if node.obstacle in UNFIT:
             audit.reasons.append(obstacle_objection(node))
         rails = {waiver.rail for waiver in own}
         found[node.name] = [

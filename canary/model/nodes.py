@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 
 PREFIX = "nccl-canary/"
 FAULT_TAINT = PREFIX + "fault"
+# A node with one of these obstacles is not the node that passed, however fresh the pass.
+UNFIT = ("not_ready", "gpus_missing", "rdma_missing")
 
 
 class NodeState(NamedTuple):
