@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from canary.model.baselines import MIN_TOLERANCE, SizePoint
 from canary.model.table import Row
+from canary.wording import some_of
 
 MIN_NODES = 8
 MAX_TOLERANCE = 0.15
@@ -79,7 +80,7 @@ def learn(
     higher = [vote for vote in near if vote.busbw > level[-1].busbw]
     if faster := _perhaps_the_healthy_ones(higher, near, busbw):
         notes.append(
-            f"Most runs are near {busbw:.1f} GB/s, but {_names(_nodes(faster))} reached "
+            f"Most runs are near {busbw:.1f} GB/s, but {some_of(_nodes(faster), 8)} reached "
             f"{_centre(faster)[0]:.1f}. Either that was a freak or the rest are slow, and there "
             "are too few runs to tell. Measure again, with more nodes or in other groups."
         )
@@ -98,7 +99,7 @@ def learn(
     if lower:
         slow = _nodes(lower) - reach_it
         notes.append(
-            _left_out(lower, busbw) + (f" In no faster run: {_names(slow)}." if slow else "")
+            _left_out(lower, busbw) + (f" In no faster run: {some_of(slow, 8)}." if slow else "")
         )
     if higher:
         notes.append(_left_out(higher, busbw))
@@ -109,7 +110,8 @@ def learn(
         slowest = _nodes(vote for vote in level if vote.busbw < busbw * (1 - MIN_TOLERANCE))
         notes.append(
             f"The tolerance of {tolerance:.1%} is wide, and {count_runs(level)} cannot tell noise "
-            "from slow nodes." + (f" Before approving, check {_names(slowest)}." if slowest else "")
+            "from slow nodes."
+            + (f" Before approving, check {some_of(slowest, 8)}." if slowest else "")
         )
     evidence = tuple(vote.sample for vote in level)
     return Learned(Figure(busbw, spread, tolerance, evidence), 0, tuple(notes))
@@ -266,11 +268,6 @@ def _groups(votes: Iterable[_Vote]) -> int:
 
 def count_runs(counted: Sized) -> str:
     return "1 run" if len(counted) == 1 else f"{len(counted)} runs"
-
-
-def _names(nodes: set[str]) -> str:
-    more = f" and {len(nodes) - 8} more" if len(nodes) > 8 else ""
-    return ", ".join(sorted(nodes)[:8]) + more
 
 
 def _left_out(votes: Sequence[_Vote], busbw: float) -> str:

@@ -15,6 +15,7 @@ from canary.cli.output import print_csv, print_table, say
 from canary.cli.session import Session
 from canary.errors import Exit, UsageError
 from canary.model.baselines import Baseline, BaselineState
+from canary.wording import some_of
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Learn, approve and share baselines.")
@@ -138,8 +139,7 @@ def show_baseline(session: Session, baseline_id: Id) -> None:
         print_table(("AT", "STATE", "BY", "REASON"), history)
         _print_notes("Notes:", baseline.notes)
         if evidence:
-            more = f" and {len(evidence) - 30} more" if len(evidence) > 30 else ""
-            say(f"\nLearned from runs {', '.join(map(str, evidence[:30]))}{more}.")
+            say(f"\nLearned from runs {some_of(evidence, 30)}.")
 
     extra = {"evidence": evidence, "history": [change._asdict() for change in history]}
     session.report({"baselines": [_json(baseline) | extra]}, show)

@@ -16,6 +16,7 @@ from canary.cli.session import Session
 from canary.errors import Exit, InputError, UsageError
 from canary.model.runs import Run, Verdict, worst
 from canary.model.table import Half, ParsedRun
+from canary.wording import some_of
 from canary.workflows.dates import DateOrder
 
 if TYPE_CHECKING:
@@ -181,8 +182,7 @@ def _report_unread(session: Session, unread: "Unread") -> dict[str, Any]:
     for problem in unread.problems:
         session.progress(f"error: {problem.file}: {problem.error}")
     if skipped := unread.skipped:
-        more = f" and {len(skipped) - 3} more" if len(skipped) > 3 else ""
-        session.progress(f"Passed over, as they hold no run: {', '.join(skipped[:3])}{more}")
+        session.progress(f"Passed over, as they hold no run: {some_of(skipped, 3)}")
     return {"errors": [problem._asdict() for problem in unread.problems], "skipped": skipped}
 
 

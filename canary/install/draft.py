@@ -14,7 +14,7 @@ from canary.config.site import Config
 from canary.errors import ClusterError
 from canary.install.placeholders import FILL_IN
 from canary.install.survey import EFA, GpuNode, Kind, gpu_nodes, kinds_of, topology_labels
-from canary.install.wording import some_of
+from canary.wording import some_of
 
 _NO_DIGEST = "sha256:" + "0" * 64
 

@@ -18,7 +18,7 @@ from canary.config.base import format_duration
 from canary.errors import ClusterError
 from canary.model.findings import VOIDS_EVIDENCE, Finding, Kind, Origin
 from canary.model.jobs import Request
-from canary.model.nodes import Node
+from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
 from canary.model.runs import Source, Verdict
 from canary.model.triggers import KnownNode
@@ -30,7 +30,6 @@ from canary.workflows.site import Site
 from canary.workflows.waivers import standing
 
 _LABELS = ("cell", "leaf")
-_UNFIT = ("not_ready", "gpus_missing", "rdma_missing")
 _LOOK_AGAIN = timedelta(seconds=15)
 _RETRY_SOONEST, _RETRY_LATEST = timedelta(minutes=1), timedelta(hours=1)
 
@@ -120,7 +119,7 @@ class Admission:
             done = request.verdict is not None and not again
             return _Step(known, ask=again and not node.obstacle, done=done)
         if self._has_passed(connection, node, request, now):
-            if node.obstacle not in _UNFIT:
+            if node.obstacle not in UNFIT:
                 return _Step(known, lift=True)
             overdue = now - known.changed_at >= config.join.ready_within
             lack = node.obstacle_detail, REASONS[node.obstacle].remedy

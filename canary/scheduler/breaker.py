@@ -7,6 +7,7 @@ from canary.analysis.scope import RECOVERED
 from canary.model.findings import EventKind, Finding, Kind, Origin
 from canary.model.nodes import FAULT_TAINT, Node
 from canary.store import events, findings
+from canary.wording import some_of
 from canary.workflows.site import Site
 
 _NAMES_SHOWN = 5
@@ -58,7 +59,7 @@ def _out_of_service(site: Site, nodes: Sequence[Node]) -> set[str]:
 def _tripped(
     site: Site, cell: str, subject: str, held: Sequence[str], limit: int, size: int
 ) -> Finding:
-    names = ", ".join(held[:_NAMES_SHOWN]) + (" and more" if len(held) > _NAMES_SHOWN else "")
+    names = some_of(held, _NAMES_SHOWN)
     return Finding(
         kind=Kind.FLEET,
         origin=Origin.BREAKER,

@@ -12,6 +12,7 @@ from canary.model.nodes import Node
 from canary.scheduler.breaker import admit
 from canary.store import events, settings, silicon
 from canary.telemetry.dcgm import XID, XID_COUNT, Window
+from canary.wording import some_of
 from canary.workflows import gpu_readings, xids
 from canary.workflows.dcgm import locate, open_dcgm
 from canary.workflows.quarantine import copy_to_store, quarantine
@@ -45,10 +46,7 @@ def watch(site: Site, api: Api, nodes: Sequence[Node]) -> str:
 
 
 def _blind_spots(names: set[str]) -> str:
-    if not names:
-        return ""
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f"DCGM shows no XID metric for {', '.join(sorted(names)[:3])}{more}."
+    return f"DCGM shows no XID metric for {some_of(names, 3)}." if names else ""
 
 
 def _cordon(site: Site, api: Api, nodes: Sequence[Node], already: set[str]) -> None:

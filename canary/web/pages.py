@@ -17,6 +17,7 @@ from canary.model.nodes import Fleet
 from canary.model.reasons import REASONS
 from canary.version import __version__
 from canary.web import capacity, charts, formats
+from canary.wording import some_of
 from canary.workflows import gates, report
 from canary.workflows.capacity import review
 from canary.workflows.site import Site
@@ -150,7 +151,7 @@ def _templates() -> Environment:
         figure=formats.figure,
         day=formats.day,
         moment=formats.moment,
-        some=formats.some,
+        some=some_of,
         cell_name=formats.cell_name,
         size=format_size,
     )

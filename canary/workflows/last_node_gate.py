@@ -7,12 +7,10 @@ from canary.analysis.scope import BLAMING
 from canary.clock import rfc3339
 from canary.model.decisions import Decision, Gate, Objection
 from canary.model.findings import VOIDS_EVIDENCE, EventKind
-from canary.model.nodes import Node
+from canary.model.nodes import UNFIT, Node
 from canary.store import decisions, events, runs
 from canary.workflows.site import Site
 from canary.workflows.waivers import standing
-
-_BROKEN = ("not_ready", "gpus_missing", "rdma_missing")
 
 
 def last_node_decision(site: Site, node: Node) -> Decision:
@@ -34,7 +32,7 @@ def last_node_decision(site: Site, node: Node) -> Decision:
     since = [
         Objection(code, f"{node.name}: {said}", again, node=node.name) for code, said in lapses
     ]
-    if node.obstacle in _BROKEN:
+    if node.obstacle in UNFIT:
         since.append(obstacle_objection(node))
     cited = {reason.finding_id for reason in last.reasons}
     since += [

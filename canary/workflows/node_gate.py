@@ -13,7 +13,7 @@ from canary.config.site import Config
 from canary.model.decisions import Decision, Gate, Objection
 from canary.model.findings import VOIDS_EVIDENCE, Event, EventKind, Finding, Kind, Origin
 from canary.model.jobs import Request
-from canary.model.nodes import Node
+from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import Probe, Run, Target, Verdict
 from canary.nccl.probes import targets_of
@@ -82,7 +82,7 @@ def decide_node(
         named = {reason.rail for reason in reasons if reason.closes} - {None}
         why = _why_not_passed(request, after or before, runs)
         reasons += [reason for reason in why if reason.rail not in named]
-    elif after and after.obstacle in ("not_ready", "gpus_missing", "rdma_missing"):
+    elif after and after.obstacle in UNFIT:
         reasons.append(obstacle_objection(after))
     what = [*changes(before, after), *(f"there was a {event.kind} event" for event in happened)]
     if what:

@@ -5,6 +5,7 @@ from shlex import quote
 
 from canary.model.drift import WIDE, Drift, DriftKind, DriftState, Extent
 from canary.model.runs import ALL_REDUCE, SeriesKey
+from canary.wording import some_of
 
 _NAMED_NODES = 4
 _DIGEST_DIGITS = 12
@@ -83,9 +84,11 @@ def _subject(drift: Drift) -> str:
         case Extent.ROLLOUT:
             return f"{len(nodes)} upgraded nodes of {cell}"
         case Extent.NODES:
-            return f"{len(nodes)} nodes of {drift.leaf or cell}{rail} ({_names(nodes)})"
+            return (
+                f"{len(nodes)} nodes of {drift.leaf or cell}{rail} ({some_of(nodes, _NAMED_NODES)})"
+            )
         case Extent.PARTNERS:
-            return f"One of {_names(nodes)}{rail}, which are only measured together,"
+            return f"One of {some_of(nodes, _NAMED_NODES)}{rail}, which are only measured together,"
         case _:
             return f"{nodes[0]}{rail}"
 
@@ -116,11 +119,6 @@ def _standing(drift: Drift) -> str:
     if ack := drift.acknowledgement:
         return f"{standing} Accepted by {ack.by} on {_day(ack.at)}: {ack.reason}"
     return standing
-
-
-def _names(nodes: tuple[str, ...]) -> str:
-    more = len(nodes) - _NAMED_NODES
-    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _short(version: str) -> str:

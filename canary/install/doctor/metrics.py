@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
 from canary.install.source import find, read_folder
-from canary.install.wording import some_of
 from canary.model.nodes import Node
 from canary.telemetry.dcgm import XID, XID_COUNT, whole
 from canary.telemetry.flaps import read_links, why_unseen
 from canary.telemetry.gpu_health import CLOCK_EVENTS
 from canary.telemetry.prometheus import PrometheusClient
+from canary.wording import some_of
 
 _DCGM_REMEDY = (
     "Load manifests/monitoring/dcgm/counters.csv into dcgm-exporter, and check that Prometheus "

@@ -15,13 +15,13 @@ from canary.cluster.tenants import LIVE_PODS
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
-from canary.install.wording import some_of
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.launch.kubernetes.objects import JOB_LABEL
 from canary.model.jobs import Measurement, Outcome, ProbeJob
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
 from canary.model.runs import Probe
+from canary.wording import some_of
 
 STORE_ID = "doctor"  # no real store's, or its scheduler would remove the Job as an orphan
 

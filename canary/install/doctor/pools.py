@@ -8,9 +8,9 @@ from canary.cluster.paths import path_of
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
-from canary.install.wording import some_of
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
+from canary.wording import some_of
 
 _LASTING_OBSTACLES = {
     "gpus_missing": "gpus",

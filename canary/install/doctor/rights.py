@@ -8,8 +8,8 @@ from canary.cluster.errors import ForbiddenError
 from canary.cluster.paths import path_of
 from canary.install.doctor.checks import APPLY, Check
 from canary.install.source import find, read_folder
-from canary.install.wording import some_of
 from canary.launch.kubernetes.objects import ACCOUNT
+from canary.wording import some_of
 
 SCHEDULER_ACCOUNT = "nccl-canary-scheduler"
 _OPERATOR = "nccl-canary-operator"
