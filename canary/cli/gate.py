@@ -14,8 +14,10 @@ from canary.cli.session import Session
 from canary.errors import ClusterError, Exit, UsageError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from canary.model.decisions import Decision
-    from canary.model.nodes import Node
+    from canary.model.nodes import Fleet, Node
 
 app = typer.Typer()
 group = typer.Typer(
@@ -191,18 +193,33 @@ def inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | Non
     """The nodes; or None, and why there are none to be had."""
     if not session.config.pools:
         return None, "No configuration with pools was given."
-    from concurrent.futures import ThreadPoolExecutor
-
     from canary.cluster.inventory import ClusterFleet
 
     try:
-        with ThreadPoolExecutor(1) as beside:  # The cluster answers while the store opens.
-            listing = beside.submit(ClusterFleet(session.api, session.config, cell).nodes)
-            session.require_store()
+        # The cluster answers while the store opens.
+        listing = _begin_listing(ClusterFleet(session.api, session.config, cell))
+        session.require_store()
         # All cells only for a name that has no node, to suggest another.
         return listing.result() or ClusterFleet(session.api, session.config).nodes(), ""
     except ClusterError as error:
         return None, str(error)
+
+
+def _begin_listing(fleet: "Fleet") -> "Future[Sequence[Node]]":
+    """On a daemon thread, so that neither an error nor Ctrl-C waits for a silent cluster."""
+    from concurrent.futures import Future
+    from threading import Thread
+
+    listing: Future[Sequence[Node]] = Future()
+
+    def read() -> None:
+        try:
+            listing.set_result(fleet.nodes())
+        except Exception as error:
+            listing.set_exception(error)
+
+    Thread(target=read, daemon=True).start()
+    return listing
 
 
 def _fill_gaps(session: Session, cell: str, limit: timedelta, *, wait: bool) -> None:

@@ -136,10 +136,11 @@ class Service:
         """Whether any Job is under way."""
         tick = Tick()
         with self.parts.attempt("joins"):
-            self._joins.notice(self.fleet.view())
+            view = self.fleet.view()
+            self._joins.notice(view)
         if self.parts.works("joins"):
             with self.parts.attempt("admission"):
-                self._admission.advance(self.fleet.view())
+                self._admission.advance(view)
         with self.parts.attempt("dispatch"):
             self._dispatcher.tick(tick)
         # One cell's or Job's error is told as a failing part. It is not silence.
