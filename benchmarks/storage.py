@@ -1,7 +1,8 @@
 """Bytes per run: all tables and indexes but the raw logs, after simulated sweeps of 512 nodes.
 
 The sweeps go through the real dispatcher, so Jobs and requests count too. The figure is the growth
-over three nights that follow a first one.
+over ten nights that follow a first one. PostgreSQL's is higher over the first few, while the
+tables that each night rewrites grow to their lasting size.
 """
 
 import tempfile
@@ -39,7 +40,7 @@ def bytes_per_run(url: str) -> float:
         for proposal in baselines.propose(site).proposed:
             baselines.approve(site, proposal.id, "benchmark", "first night")
         before, count = size(store), 0
-        for _ in range(3):
+        for _ in range(10):
             site.clock.sleep(86_400)
             count += len(sweep(site, nodes))
             after = size(store)

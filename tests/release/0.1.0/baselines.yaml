@@ -11,7 +11,7 @@ baselines:
   spread: 0.0
   tolerance: 0.025
   nodes: 4
-  approved: {by: release, at: '2026-12-25T05:04:25Z', reason: sample}
+  approved: {by: release, at: '2026-12-25T10:10:32Z', reason: sample}
   curve:
   - {size: 4K, busbw: 0.8, spread: 0.0, timeUs: 9.01}
   - {size: 128K, busbw: 24.2, spread: 0.0, timeUs: 9.48}
@@ -28,7 +28,7 @@ baselines:
   spread: 0.0
   tolerance: 0.025
   nodes: 4
-  approved: {by: release, at: '2026-12-25T05:04:29Z', reason: sample}
+  approved: {by: release, at: '2026-12-25T10:10:33Z', reason: sample}
   curve:
   - {size: 1K, busbw: 0.06, spread: 0.0, timeUs: 18.02}
   - {size: 32K, busbw: 1.75, spread: 0.0, timeUs: 18.68}
@@ -45,7 +45,7 @@ baselines:
   spread: 0.0
   tolerance: 0.025
   nodes: 4
-  approved: {by: release, at: '2026-12-25T05:04:33Z', reason: sample}
+  approved: {by: release, at: '2026-12-25T10:10:35Z', reason: sample}
   curve:
   - {size: 4K, busbw: 0.22, spread: 0.0, timeUs: 36.02}
   - {size: 128K, busbw: 6.92, spread: 0.0, timeUs: 36.69}
