@@ -211,6 +211,10 @@ class Assessor:
             if not covers(finding, target):
                 continue
             if finding.kind is Kind.PATH and finding.origin is Origin.RUNS:
+                # Passes add up over nights, so only someone who waits needs them all now.
+                can_wait = request.trigger is Trigger.NIGHTLY
+                if can_wait and self._rounds(request, target.node, target.probe) >= ROUNDS:
+                    continue
                 if sum(set(trial.nodes) == set(finding.nodes) for trial in own) < needed:
                     return Need(target, passed, group=finding.nodes, optional=True)
             elif finding.kind is Kind.PORT and finding.origin is Origin.FLAP:

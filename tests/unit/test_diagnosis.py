@@ -8,7 +8,7 @@ import pytest
 from benchmarks import localisation
 from benchmarks.modelled_cell import ModelledCell
 from canary.analysis.scope import BLAMING
-from canary.model.jobs import Assignment
+from canary.model.jobs import Assignment, Trigger
 from canary.model.runs import Probe, Source, Target
 
 
@@ -79,7 +79,7 @@ def test_a_pair_that_fails_only_together_is_a_path_until_it_passes_together():
     assert cell.sweep().verdicts()["fail"] == 2
     cell.on_route = lambda nodes, rail: 1
     cell.next_night()
-    assert cell.sweep().verdicts() == {"pass": 16}
+    assert cell.sweep(cell.request(trigger=Trigger.MANUAL)).verdicts() == {"pass": 16}
     assert cell.open == []
 
 

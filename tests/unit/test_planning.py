@@ -422,3 +422,27 @@ def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
 
     assert (sweep.verdicts(), cell.open) == ({"pass": 16}, [])
     assert sweep.rail_rounds == 4
+
+
+@pytest.mark.parametrize(("trigger", "rounds"), [(Trigger.NIGHTLY, 4), (Trigger.MANUAL, 5)])
+def test_only_a_person_gets_a_fifth_round_to_close_a_path(trigger, rounds):
+    cell, ends = quiet_cell(16), []
+
+    def bad_path(nodes, rail):
+        ends[:] = ends or nodes
+        return 0.5 if rail == "b" and set(nodes) == set(ends) else 1
+
+    cell.on_route = bad_path
+    cell.sweep()
+    cell.next_night()
+    cell.on_route = lambda nodes, rail: 1
+    requests = cell.request(trigger=trigger)
+    for partners in zip(*[iter(sorted(cell.nodes.keys() - ends)[:4])] * 2, strict=True):
+        for pair in zip(ends, partners, strict=True):
+            cell.run(Assignment(Probe.RAIL, pair, tuple(cell.rails)))
+
+    assert 2 + cell.sweep(requests).rail_rounds == rounds
+    assert bool(cell.open) == (trigger is Trigger.NIGHTLY)
+    cell.next_night()
+    cell.sweep()
+    assert cell.open == []
