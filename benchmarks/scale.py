@@ -9,6 +9,7 @@ import argparse
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -23,21 +24,27 @@ from tests.support.postgres import postgres_server
 
 YEAR, TENTH = 365, 36
 EVERYDAY = ("gate cell cell-3", "status --cell cell-3", "runs list --cell cell-3")
+# What a gate cannot do without. It shows how fast the machine is just then.
+LIBRARIES = (
+    "import gc; gc.disable(); import typer, pydantic.main, sqlalchemy.dialects.postgresql, "
+    "kubernetes; gc.freeze()"
+)
 
 
 def timed(cluster: Cluster, url: str, line: str) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
     environment = cluster.environment(CANARY_DB=url, PYTHONPYCACHEPREFIX=cluster.folder / "pyc")
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
+    command = [sys.executable, "-c", line] if line == LIBRARIES else [CANARY, *line.split()]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     began = time.perf_counter()
-    with subprocess.Popen(
-        [CANARY, *line.split()], env=environment, cwd=cluster.folder, stdout=subprocess.DEVNULL
-    ) as process:
+    with subprocess.Popen(command, env=environment, cwd=cluster.folder, **quiet) as process:
+        said = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     # A gate may be closed: these nights have chance failures, and no planner to answer them all.
     if process.returncode not in ((0, 1) if line.startswith("gate") else (0,)):
-        raise SystemExit(f"`canary {line}` exited {process.returncode}")
+        raise SystemExit(f"`canary {line}` exited {process.returncode}:\n{said}")
     return time.perf_counter() - began, usage.ru_maxrss / 1e3
 
 
@@ -55,6 +62,7 @@ def measure(cluster: Cluster, name: str, year: str, tenth: str) -> None:
     print(
         f"  {'the first gate after a night':28} {first:5.2f} s (target 1); it works out the drift"
     )
+    print(f"  {'importing the libraries':28} {median_time(cluster, '', LIBRARIES):5.2f} s")
     for line in EVERYDAY:
         short, long = (median_time(cluster, url, line) for url in (tenth, year))
         print(f"  {line:28} {long:5.2f} s (target 1), {long / short:.2f} x a tenth (target 1.5)")
