@@ -406,7 +406,7 @@ def test_a_doubt_from_an_earlier_night_gets_four_rounds_and_is_then_unknown():
     assert cell.sweep().verdicts() == {"pass": 8}
 
 
-def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
+def night_after_a_bad_path():
     cell, ends = quiet_cell(16), []
 
     def bad_path(nodes, rail):
@@ -416,6 +416,11 @@ def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
     cell.on_route = bad_path
     cell.sweep()
     cell.next_night()
+    return cell, ends
+
+
+def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
+    cell, ends = night_after_a_bad_path()
     once = iter([0.8])
     cell.on_route = lambda nodes, rail: next(once, 1) if rail == "c" and ends[0] in nodes else 1
     sweep = cell.sweep()
@@ -426,15 +431,7 @@ def test_the_runs_that_close_a_path_also_retest_its_ends_other_rails():
 
 @pytest.mark.parametrize(("trigger", "rounds"), [(Trigger.NIGHTLY, 4), (Trigger.MANUAL, 5)])
 def test_only_a_person_gets_a_fifth_round_to_close_a_path(trigger, rounds):
-    cell, ends = quiet_cell(16), []
-
-    def bad_path(nodes, rail):
-        ends[:] = ends or nodes
-        return 0.5 if rail == "b" and set(nodes) == set(ends) else 1
-
-    cell.on_route = bad_path
-    cell.sweep()
-    cell.next_night()
+    cell, ends = night_after_a_bad_path()
     cell.on_route = lambda nodes, rail: 1
     requests = cell.request(trigger=trigger)
     for partners in zip(*[iter(sorted(cell.nodes.keys() - ends)[:4])] * 2, strict=True):
