@@ -29,6 +29,9 @@ def test_one_apply_installs_and_another_changes_nothing(cli, tmp_path):
     def pods():
         return list(plane.api.items(path_of("Pod", namespace="elsewhere")))
 
+    def with_claims():
+        return ["persistentVolumeClaim" in str(pod["spec"]["volumes"]) for pod in pods()]
+
     def checked_policies():
         policies = list(plane.api.items(path_of("ValidatingAdmissionPolicy")))
         return all("typeChecking" in policy["status"] for policy in policies) and policies
@@ -45,9 +48,10 @@ def test_one_apply_installs_and_another_changes_nothing(cli, tmp_path):
         assert [each["metadata"]["uid"] for each in pods()] == [pod["metadata"]["uid"]]
         assert not plane.api.find(path_of("Namespace", NAMESPACE))
 
+        assert with_claims() == [True]
         plane.kubectl(*apply, stdin=manifests(databaseSecret="db"))
-        for each in wait_for(lambda: len(found := pods()) == 2 and found, "two replicas"):
-            assert "persistentVolumeClaim" not in str(each["spec"]["volumes"])
+        # Kubernetes scales the old pods up for a moment, before it replaces them.
+        wait_for(lambda: with_claims() == [False, False], "two replicas without the volume")
 
 
 @pytest.mark.parametrize(
