@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from canary.store.schema import all_tables
+from canary.store.schema import schema_for_migrations
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=all_tables(),
+    target_metadata=schema_for_migrations(),
     transactional_ddl=True,
 )
 context.run_migrations()

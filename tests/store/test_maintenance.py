@@ -17,7 +17,7 @@ from sqlalchemy import CheckConstraint, inspect, make_url
 from canary.model.decisions import Decision, Gate
 from canary.store import decisions, versions, views
 from canary.store.database import Store, open_store
-from canary.store.schema import all_tables
+from canary.store.schema import all_tables, schema_for_migrations
 from tests.store.test_baseline_life import APPROVAL, measure, propose
 from tests.support.tables import GIB, Log
 
@@ -40,11 +40,16 @@ def record_decision(url, clock, run_ids):
 
 def test_the_migrations_equal_the_models(db_url):
     with closing(open_store(db_url)) as store, store.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), all_tables()) == []
+        schema = schema_for_migrations()
+        assert compare_metadata(MigrationContext.configure(connection), schema) == []
         # Alembic does not compare these.
-        for table in all_tables().tables.values():
+        for table in schema.tables.values():
             made = {each["name"] for each in inspect(connection).get_check_constraints(table.name)}
             assert made == {c.name for c in table.constraints if isinstance(c, CheckConstraint)}
+            where = f"{connection.dialect.name}_where"
+            indexes = inspect(connection).get_indexes(table.name)
+            partial = {each["name"] for each in indexes if where in each.get("dialect_options", ())}
+            assert partial == {i.name for i in table.indexes if i.dialect_kwargs[where] is not None}
 
 
 def test_an_older_schema_is_upgraded(canary, db_url):

@@ -15,7 +15,6 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
-    text,
 )
 
 metadata = MetaData(
@@ -51,9 +50,8 @@ def one_of(column: str, values: Iterable[str]) -> CheckConstraint:
 
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    return Index(
-        name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
-    )
+    """`schema_for_migrations` applies the condition, since that imports both dialects."""
+    return Index(name, *columns, unique=unique, info={"where": where})
 
 
 settings = Table(
