@@ -33,6 +33,7 @@ from canary.nccl.probes import targets_of
 from canary.store import nights, queue, recording
 from tests.support.cluster import Cluster
 from tests.support.controlplane import control_plane
+from tests.support.histories import save_details
 from tests.support.installation import Installation
 from tests.support.kubelet import Fault, PlayedKubelet
 from tests.support.objects import gpu_node
@@ -99,8 +100,7 @@ def fill_store(cluster, nodes, days):
                         0, at, Source.KUBERNETES, probe, rail, group[0].cell, states, key, passed
                     )
                     details[recording.fingerprint(day, probe, rail, first)] = RunDetail(run)
-            with store.write() as connection:
-                recording.insert(connection, details)
+            save_details(store, details)
         until = now + timedelta(days=1)
         waiting = [
             Request(node.name, Trigger.NIGHTLY, targets_of(pool, node.name), now, until, "waiting")

@@ -2,7 +2,6 @@
 
 import random
 from contextlib import closing
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from canary.store.baselines import in_force
 from canary.store.database import Store, open_store
 from canary.workflows import baselines
 from canary.workflows.site import Site
+from tests.support.histories import save_details
 from tests.support.objects import SITE
 
 CONFIG = Config.model_validate(SITE)
@@ -75,8 +75,7 @@ def _add_nights(store: Store, times: list[datetime]) -> None:
         night = _Night(patterns, in_force(connection))
     for at in times:
         marked = {recording.fingerprint(at, n): run for n, run in enumerate(night.runs(at))}
-        with store.write() as connection:
-            recording.insert(connection, marked)
+        save_details(store, marked)
 
 
 def copy_to_postgresql(path: Path, url: str) -> None:
@@ -124,5 +123,5 @@ class _Night:
             proven=True,
         )
         states = tuple(self._states[node.name] for node in group)
-        run = replace(pattern.run, at=at, cell=group[0].cell, states=states, judgement=judgement)
+        run = pattern.run._replace(at=at, cell=group[0].cell, states=states, judgement=judgement)
         return RunDetail(run, pattern.rows, (), pattern.command)

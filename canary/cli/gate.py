@@ -1,6 +1,5 @@
 """`canary gate`, `canary status` and `canary waive`."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,15 +8,13 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
+from canary.cli.inventory import inventory
 from canary.cli.output import exit_for, print_table, say
 from canary.cli.session import Session
-from canary.errors import ClusterError, Exit, UsageError
+from canary.errors import Exit, UsageError
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     from canary.model.decisions import Decision
-    from canary.model.nodes import Fleet, Node
 
 app = typer.Typer()
 group = typer.Typer(
@@ -40,7 +37,7 @@ def status(
 
     It exits 0 whatever it finds; scripts that must stop use a gate.
     """
-    nodes, why_not = inventory(session, cell)  # First, so that it overlaps the imports.
+    nodes, why_not = inventory(session, cell)
     from canary.cli.gate_output import print_status
     from canary.workflows.status import status as read_status
 
@@ -72,7 +69,7 @@ def gate_cell(
         raise UsageError("--wait and --timeout are for --run", "Add --run.")
     if run:
         _fill_gaps(session, cell, _limit(session, timeout), wait=wait)
-    nodes, why_not = inventory(session, cell)  # First, so that it overlaps the imports.
+    nodes, why_not = inventory(session, cell)
     from canary.workflows import gates
 
     decision = gates.decide_cell(session.site, cell, nodes, why_not)
@@ -187,39 +184,6 @@ def waive(
 
 def _limit(session: Session, timeout: str | None) -> timedelta:
     return options.duration("--timeout", timeout) if timeout else session.config.gates.deadline
-
-
-def inventory(session: Session, cell: str | None) -> tuple["Sequence[Node] | None", str]:
-    """The nodes; or None, and why there are none to be had."""
-    if not session.config.pools:
-        return None, "No configuration with pools was given."
-    from canary.cluster.inventory import ClusterFleet
-
-    try:
-        # The cluster answers while the store opens.
-        listing = _begin_listing(ClusterFleet(session.api, session.config, cell))
-        session.require_store()
-        # All cells only for a name that has no node, to suggest another.
-        return listing.result() or ClusterFleet(session.api, session.config).nodes(), ""
-    except ClusterError as error:
-        return None, str(error)
-
-
-def _begin_listing(fleet: "Fleet") -> "Future[Sequence[Node]]":
-    """On a daemon thread, so that neither an error nor Ctrl-C waits for a silent cluster."""
-    from concurrent.futures import Future
-    from threading import Thread
-
-    listing: Future[Sequence[Node]] = Future()
-
-    def read() -> None:
-        try:
-            listing.set_result(fleet.nodes())
-        except Exception as error:
-            listing.set_exception(error)
-
-    Thread(target=read, daemon=True).start()
-    return listing
 
 
 def _fill_gaps(session: Session, cell: str, limit: timedelta, *, wait: bool) -> None:

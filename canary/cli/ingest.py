@@ -1,20 +1,18 @@
-"""`canary parse`, `canary ingest` and `canary runs rejudge`: logs that exist already."""
+"""`canary parse` and `canary ingest`: logs that exist already."""
 
-import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from canary.cli import options, runs
 from canary.cli.command import command
 from canary.cli.output import exit_for, print_csv, print_table, say
-from canary.cli.run_output import explain, judgement_json, print_runs, run_json
+from canary.cli.progress import progress_bar
+from canary.cli.run_output import explain, print_judged, row_json, run_json, tally
 from canary.cli.session import Session
 from canary.errors import Exit, InputError, UsageError
-from canary.model.runs import Run, Verdict, worst
+from canary.model.runs import Verdict, worst
 from canary.model.table import Half, ParsedRun
 from canary.wording import some_of
 from canary.workflows.dates import DateOrder
@@ -25,11 +23,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_Item = TypeVar("_Item")
 _PATHS_HELP = "Logs or folders of logs; - is standard input."
-_MOST_RUNS_LISTED = 200
 _MOST_NOTES = 20
-_BAR_FROM_FILES = 20
 
 
 @command(app, "parse")
@@ -44,15 +39,18 @@ def parse(
 
     found_runs: list[tuple[str, ParsedRun]] = []
     unread = Unread()
-    for found in _with_progress(list(find_files(paths))):
-        try:
-            in_file = parse_blocks(read_blocks(found.path))
-        except InputError as error:
-            unread.add(found, error)
-            continue
-        if not in_file:
-            unread.add(found)
-        found_runs += [(display_name(found.path), run) for run in in_file]
+    files = list(find_files(paths))
+    with progress_bar(len(files)) as show_done:
+        for done, found in enumerate(files):
+            show_done(done)
+            try:
+                in_file = parse_blocks(read_blocks(found.path))
+            except InputError as error:
+                unread.add(found, error)
+                continue
+            if not in_file:
+                unread.add(found)
+            found_runs += [(display_name(found.path), run) for run in in_file]
     payload = {
         "runs": [_parsed_json(*each) for each in found_runs] if session.as_json else [],
         **_report_unread(session, unread),
@@ -106,7 +104,9 @@ def ingest(
     if listed.ignored_columns:
         session.progress(f"These columns are not used: {', '.join(listed.ignored_columns)}.")
     entries = [*listed.entries, *((found, labels) for found in find_files(paths or ()))]
-    result = ingest_files(session.site, _with_progress(entries))
+    site = session.site
+    with progress_bar(len(entries)) as show_done:
+        result = ingest_files(site, entries, show_done)
     result.unread.problems[:0] = listed.problems
     if old := sum(now - each.run.at > session.config.retention.runs for each in result.runs):
         session.progress(f"Older than `retention.runs`, so pruning would remove them: {old} runs.")
@@ -122,60 +122,6 @@ def ingest(
     if verdict is not Verdict.FAIL and (result.unread.problems or not result.runs):
         return Exit.USAGE
     return exit_for(verdict)
-
-
-@command(runs.group, "rejudge")
-def rejudge(
-    session: Session,
-    run_ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="Runs.")] = None,
-    cell: Annotated[str | None, typer.Option(help="Only this cell.")] = None,
-    sku: Annotated[str | None, typer.Option(help="Only this SKU.")] = None,
-    since: Annotated[str | None, typer.Option(help="As 7d, or a date.")] = None,
-    every_run: Annotated[bool, typer.Option("--all", help="Every stored run.")] = False,
-) -> Exit:
-    """Parse and judge stored logs again, under today's catalog and baselines.
-
-    A run whose verdict changes keeps the earlier one on record.
-    """
-    from canary.store.runs import RunFilter, by_ids, search_ids
-    from canary.workflows.rejudge import rejudge as rejudge_runs
-
-    if bool(run_ids) == bool(cell or sku or since or every_run):
-        raise UsageError("Which runs?", "Give either ids, or --cell, --sku, --since or --all.")
-    start = options.since(since, session.clock.now()) if since else None
-    with session.store.read() as connection:
-        if not run_ids:
-            run_ids = search_ids(connection, RunFilter(cell=cell, sku=sku, since=start))
-        elif absent := set(run_ids) - {run.id for run in by_ids(connection, run_ids)}:
-            raise UsageError(f"There is no run {min(absent)}", "`canary runs list` shows the ids.")
-    result = rejudge_runs(session.site, _with_progress(sorted(set(run_ids))))
-
-    def show() -> None:
-        changed = [run for run in result.runs if run.id in result.earlier]
-        turned = [run for run in changed if run.verdict is not result.earlier[run.id].verdict]
-        _print_judged(turned)
-        say(
-            f"{len(changed)} of {len(result.runs)} runs changed, {len(turned)} in their verdict. "
-            f"{_tally(result.runs)}"
-        )
-        if result.without_log:
-            say(f"{len(result.without_log)} have no raw log any more, and stay as they were.")
-
-    def earlier(run: Run) -> dict[str, Any] | None:
-        return judgement_json(result.earlier[run.id]) if run.id in result.earlier else None
-
-    judged = [{**run_json(run), "earlier": earlier(run)} for run in result.runs]
-    session.report({"runs": judged, "without_log": result.without_log}, show)
-    return exit_for(worst(run.verdict for run in result.runs))
-
-
-def _with_progress(items: Sequence[_Item]) -> Iterable[_Item]:
-    if len(items) < _BAR_FROM_FILES or not sys.stderr.isatty():
-        return items
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(items, "Reading", console=Console(stderr=True), transient=True)
 
 
 def _report_unread(session: Session, unread: "Unread") -> dict[str, Any]:
@@ -197,7 +143,7 @@ def _parsed_json(file: str, run: ParsedRun) -> dict[str, Any]:
         "file": file,
         **{name: getattr(run, name) for name in plain},
         "networks": sorted(networks),
-        "rows": [runs.row_json(row) for row in run.rows],
+        "rows": [row_json(row) for row in run.rows],
     }
 
 
@@ -256,25 +202,12 @@ def _print_ingested(ingested: Sequence["Ingested"]) -> None:
     if not ingested:
         return
     judged = [each.run for each in ingested]
-    _print_judged(judged)
+    print_judged(judged)
     _print_notes((f"{each.run.id} ({each.file})", note) for each in ingested for note in each.notes)
     explain(code for run in judged for code in run.judgement.reasons)
     known = sum(not each.is_new for each in ingested)
     again = f" Stored already: {known}; `canary runs rejudge` judges those again." if known else ""
-    say(f"\n{_tally(judged)}{again}")
-
-
-def _print_judged(judged: Sequence[Run]) -> None:
-    if len(judged) <= _MOST_RUNS_LISTED:
-        listed, cut = judged, ""
-    else:
-        failures_first = sorted(judged, key=lambda run: run.verdict is not Verdict.FAIL)
-        listed = [r for r in failures_first if r.verdict is not Verdict.PASS][:_MOST_RUNS_LISTED]
-        cut = f"{len(judged) - len(listed)} more runs are not listed; see `canary runs list`."
-    if listed:
-        print_runs(listed)
-    if cut:
-        say(cut)
+    say(f"\n{tally(judged)}{again}")
 
 
 def _print_notes(notes: Iterable[tuple[str, str]]) -> None:
@@ -282,8 +215,3 @@ def _print_notes(notes: Iterable[tuple[str, str]]) -> None:
     more = [f"{len(lines) - _MOST_NOTES} more notes are in --json."] * (len(lines) > _MOST_NOTES)
     if lines:
         say("\n".join(["", *lines[:_MOST_NOTES], *more]))
-
-
-def _tally(judged: Sequence[Run]) -> str:
-    counts = Counter(run.verdict for run in judged)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict) + "."

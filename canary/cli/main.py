@@ -1,4 +1,4 @@
-"""The `canary` command: its list of commands, and the one place where errors become exit codes."""
+"""The `canary` command: its shared options, and the one place where errors become exit codes."""
 
 import gc
 import io
@@ -10,33 +10,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from canary.cli import (
-    baseline,
-    db,
-    demo,
-    drift,
-    gate,
-    ingest,
-    install,
-    run,
-    runs,
-    serve,
-    silicon,
-)
 from canary.cli.command import ConfigPath, Db, KubeContext
 from canary.cli.session import Session
+from canary.cli.top_level import Commands
 from canary.errors import CanaryError, Exit
 from canary.version import __version__
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, install, run, ingest, runs, baseline, gate, drift, silicon, serve, db):
-    app.add_typer(module.app)
 
 
 def _print_version(asked: bool) -> None:
@@ -120,6 +107,7 @@ def main() -> NoReturn:
     # Imports and loaded runs make many objects and few cycles. Searching them again and again,
     # and once more at exit, takes a good part of a short command.
     gc.set_threshold(1_000_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search reads every package.
     code = execute(sys.argv[1:])
     gc.freeze()
     sys.exit(code)

@@ -47,6 +47,7 @@ def run(
     """
     from canary.scheduler.foreground import Errand
     from canary.scheduler.selection import Selection
+    from canary.workflows import drift_gate
 
     limit = options.duration("--timeout", timeout)
     selection = Selection(node or (), cell, rail or (), probe or ())
@@ -69,7 +70,11 @@ def run(
         patient=wait,
         partners=tuple(selection.nodes) if len(set(selection.nodes)) > 1 else (),
     )
-    return report_result(session, probe_and_act(session, fleet, launcher, errand), nodes)
+    result = probe_and_act(session, fleet, launcher, errand)
+    code = report_result(session, result, nodes)
+    if not result.trouble:
+        drift_gate.prepare(session.site, (each.cell for each in result.runs))
+    return code
 
 
 def _targets(

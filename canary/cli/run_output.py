@@ -1,13 +1,16 @@
 """Runs as JSON, CSV and tables, the same for every command that reports them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from canary.cli.output import print_csv, print_table, say
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import Judgement, Run
+from canary.model.runs import Judgement, Run, Verdict
+from canary.model.table import Row
 
 _MOST_NODES_SHOWN = 4
+_MOST_RUNS_LISTED = 200
 _CSV_COLUMNS = (
     *("id", "at", "source", "cell", "nodes", "probe", "rail", "sku", "topology", "collective"),
     *("dtype", "algorithm", "sizes", "busbw", "floor", "baseline", "verdict", "reasons", "proven"),
@@ -42,6 +45,16 @@ def run_json(run: Run) -> dict[str, Any]:
     }
 
 
+def row_json(row: Row) -> dict[str, Any]:
+    halves = {"out_of_place": row.out_of_place, "in_place": row.in_place}
+    return {
+        "size_bytes": row.size_bytes,
+        "dtype": row.dtype,
+        "redop": row.redop or None,
+        **{name: half and half._asdict() for name, half in halves.items()},
+    }
+
+
 def node_list(nodes: Sequence[str]) -> str:
     if len(nodes) <= _MOST_NODES_SHOWN:
         return ",".join(nodes)
@@ -69,6 +82,24 @@ def print_runs(runs: Sequence[Run], *, times: bool = False) -> None:
         del columns["COLLECTIVE"]
     shown = {header: cells for header, cells in columns.items() if cells}
     print_table(list(shown), zip(*shown.values(), strict=True))
+
+
+def print_judged(judged: Sequence[Run]) -> None:
+    if len(judged) <= _MOST_RUNS_LISTED:
+        listed, cut = judged, ""
+    else:
+        failures_first = sorted(judged, key=lambda run: run.verdict is not Verdict.FAIL)
+        listed = [r for r in failures_first if r.verdict is not Verdict.PASS][:_MOST_RUNS_LISTED]
+        cut = f"{len(judged) - len(listed)} more runs are not listed; see `canary runs list`."
+    if listed:
+        print_runs(listed)
+    if cut:
+        say(cut)
+
+
+def tally(judged: Sequence[Run]) -> str:
+    counts = Counter(run.verdict for run in judged)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict) + "."
 
 
 def print_runs_csv(runs: Iterable[Run]) -> None:

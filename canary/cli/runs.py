@@ -7,13 +7,23 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.output import print_table, printable, say
-from canary.cli.run_output import explain, judgement_json, print_runs, print_runs_csv, run_json
+from canary.cli.output import exit_for, print_table, printable, say
+from canary.cli.progress import progress_bar
+from canary.cli.run_output import (
+    explain,
+    judgement_json,
+    print_judged,
+    print_runs,
+    print_runs_csv,
+    row_json,
+    run_json,
+    tally,
+)
 from canary.cli.session import Session
 from canary.clock import rfc3339
-from canary.errors import UsageError
-from canary.model.runs import Probe, RunDetail, Verdict
-from canary.model.table import Half, Row
+from canary.errors import Exit, UsageError
+from canary.model.runs import Probe, Run, RunDetail, Verdict, worst
+from canary.model.table import Half
 
 if TYPE_CHECKING:
     from canary.store.database import Connection
@@ -127,14 +137,51 @@ def show_log(
     )
 
 
-def row_json(row: Row) -> dict[str, Any]:
-    halves = {"out_of_place": row.out_of_place, "in_place": row.in_place}
-    return {
-        "size_bytes": row.size_bytes,
-        "dtype": row.dtype,
-        "redop": row.redop or None,
-        **{name: half and half._asdict() for name, half in halves.items()},
-    }
+@command(group, "rejudge")
+def rejudge(
+    session: Session,
+    run_ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="Runs.")] = None,
+    cell: Annotated[str | None, typer.Option(help="Only this cell.")] = None,
+    sku: Annotated[str | None, typer.Option(help="Only this SKU.")] = None,
+    since: Annotated[str | None, typer.Option(help="As 7d, or a date.")] = None,
+    every_run: Annotated[bool, typer.Option("--all", help="Every stored run.")] = False,
+) -> Exit:
+    """Parse and judge stored logs again, under today's catalog and baselines.
+
+    A run whose verdict changes keeps the earlier one on record.
+    """
+    from canary.store.runs import RunFilter, by_ids, search_ids
+    from canary.workflows.rejudge import rejudge as rejudge_runs
+
+    if bool(run_ids) == bool(cell or sku or since or every_run):
+        raise UsageError("Which runs?", "Give either ids, or --cell, --sku, --since or --all.")
+    start = options.since(since, session.clock.now()) if since else None
+    with session.store.read() as connection:
+        if not run_ids:
+            run_ids = search_ids(connection, RunFilter(cell=cell, sku=sku, since=start))
+        elif absent := set(run_ids) - {run.id for run in by_ids(connection, run_ids)}:
+            raise UsageError(f"There is no run {min(absent)}", "`canary runs list` shows the ids.")
+    chosen = sorted(set(run_ids))
+    with progress_bar(len(chosen)) as show_done:
+        result = rejudge_runs(session.site, chosen, show_done)
+
+    def show() -> None:
+        changed = [run for run in result.runs if run.id in result.earlier]
+        turned = [run for run in changed if run.verdict is not result.earlier[run.id].verdict]
+        print_judged(turned)
+        say(
+            f"{len(changed)} of {len(result.runs)} runs changed, {len(turned)} in their verdict. "
+            f"{tally(result.runs)}"
+        )
+        if result.without_log:
+            say(f"{len(result.without_log)} have no raw log any more, and stay as they were.")
+
+    def earlier(run: Run) -> dict[str, Any] | None:
+        return judgement_json(result.earlier[run.id]) if run.id in result.earlier else None
+
+    judged = [{**run_json(run), "earlier": earlier(run)} for run in result.runs]
+    session.report({"runs": judged, "without_log": result.without_log}, show)
+    return exit_for(worst(run.verdict for run in result.runs))
 
 
 def _detail(connection: "Connection", run_id: int) -> RunDetail:

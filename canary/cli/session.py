@@ -14,6 +14,7 @@ from canary.errors import ConfigError
 
 if TYPE_CHECKING:
     from canary.cluster.api import Api
+    from canary.cluster.identity import Claim
     from canary.config.site import Config
     from canary.launch import Launcher
     from canary.model.nodes import Fleet
@@ -65,6 +66,10 @@ class Session:
 
         return connect(self.kube_context)
 
+    @property
+    def is_connected(self) -> bool:
+        return "api" in self.__dict__
+
     def cluster(self, cell: str | None = None) -> tuple["Fleet", "Launcher"]:
         """For a command that launches or gates. Refuses a store that is not the cluster's."""
         from canary.cluster.inventory import ClusterFleet
@@ -78,14 +83,18 @@ class Session:
         return ClusterFleet(self.api, self.config, cell), launcher
 
     def require_store(self) -> None:
-        """Refuses a store that is not the cluster's, and names one that nothing vouches for."""
-        from canary.cluster.identity import require_store
+        from canary.cluster.identity import read_claim
 
-        claimed = require_store(self.api, self.config, self.store.id, self.arguments)
-        if not (claimed or self._store_named):
+        self.check_claim(read_claim(self.api, self.config), self.store)
+
+    def check_claim(self, claim: "Claim | None", store: "Store") -> None:
+        """Refuses a store that is not the cluster's, and names one that nothing vouches for."""
+        if claim:
+            claim.require(store.id, self.arguments)
+        elif not self._store_named:
             self._store_named = True
             self.progress(
-                f"No scheduler has claimed this cluster; using the store at {self.store.location}."
+                f"No scheduler has claimed this cluster; using the store at {store.location}."
             )
 
     def require_pools(self) -> None:

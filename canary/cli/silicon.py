@@ -9,6 +9,7 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
+from canary.cli.inventory import inventory
 from canary.cli.output import exit_for, print_table, say
 from canary.cli.session import Session
 from canary.errors import Exit
@@ -144,8 +145,6 @@ def capacity(
 
 
 def _nodes(session: Session) -> "Sequence[Node] | None":
-    from canary.cli.gate import inventory
-
     nodes, why_not = inventory(session, None)
     if why_not and session.config.pools:
         session.progress(f"{why_not} Only the nodes that DCGM reports are counted.")

@@ -19,6 +19,9 @@ class ApiError(ClusterError):
         self.status = status
         self.message = message
 
+    def __reduce__(self) -> tuple[type["ApiError"], tuple[int, str, str]]:
+        return type(self), (self.status, self.message, self.remedy)
+
 
 class ForbiddenError(ApiError):
     """403: RBAC, Pod Security, a quota or another admission check."""

@@ -4,13 +4,16 @@ The scheduler names its store in a ConfigMap, and whatever launches or gates che
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from canary.cluster.api import Api, Json
 from canary.cluster.errors import ConflictError
 from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.errors import StoreError
+
+if TYPE_CHECKING:  # A claim is checked in a process that has not imported the client.
+    from canary.cluster.api import Api
 
 STORE_CONFIG_MAP = "nccl-canary-store"
 SCHEDULER_DEPLOYMENT = "nccl-canary-scheduler"
@@ -18,7 +21,28 @@ SCHEDULER_DEPLOYMENT = "nccl-canary-scheduler"
 _OPTIONS_OF_THIS_MACHINE = ("--db", "--config", "--context")
 
 
-def publish_store(api: Api, config: Config, store_id: str, location: str = "") -> None:
+class Claim(NamedTuple):
+    store_id: str | None
+    location: str
+    kubectl: str  # the command with the options that reach the scheduler's namespace
+
+    def require(self, store_id: str, arguments: Sequence[str]) -> None:
+        """Refuses any other store. `arguments` are the command's."""
+        if store_id == self.store_id:
+            return
+        command = shlex.join(["canary", *_portable(arguments)])
+        line = f"{self.kubectl} exec deploy/{SCHEDULER_DEPLOYMENT} -- {command}"
+        remedy = f"Run it in the scheduler's pod: `{line}`."
+        if self.location:
+            remedy += f" Or set CANARY_DB to {self.location}, with its password in PGPASSWORD."
+        raise self.refusal(store_id, remedy)
+
+    def refusal(self, store_id: str, remedy: str) -> StoreError:
+        cause = f"This cluster's store is {self.store_id}, not this one ({store_id})"
+        return StoreError(cause, remedy)
+
+
+def publish_store(api: "Api", config: Config, store_id: str, location: str = "") -> None:
     """Claim the cluster for this store, unless another has it.
 
     `location` is the URL, without any password, of a store that other machines can reach.
@@ -30,46 +54,29 @@ def publish_store(api: Api, config: Config, store_id: str, location: str = "") -
             {"metadata": {"name": STORE_CONFIG_MAP}, "data": data},
         )
     except ConflictError:
-        published = api.get(_path(config)).get("data", {})
-        if published.get("id") != store_id:
-            delete = _kubectl(api, config, "delete", "configmap", STORE_CONFIG_MAP)
-            raise StoreError(
-                _mismatch(published, store_id),
-                f"Point CANARY_DB at that store. If it is gone for good, run `{delete}`.",
-            ) from None
-        if published.get("location", "") != location:
+        claim = _claim(api, config, api.get(_path(config)).get("data", {}))
+        if claim.store_id != store_id:
+            delete = f"{claim.kubectl} delete configmap {STORE_CONFIG_MAP}"
+            remedy = f"Point CANARY_DB at that store. If it is gone for good, run `{delete}`."
+            raise claim.refusal(store_id, remedy) from None
+        if claim.location != location:
             api.patch(_path(config), {"data": data})
 
 
-def require_store(
-    api: Api, config: Config, store_id: str, arguments: Sequence[str] = ("COMMAND",)
-) -> bool:
-    """False until a scheduler has run, when any store will do. `arguments` are the command's."""
+def read_claim(api: "Api", config: Config) -> Claim | None:
+    """None until a scheduler has run, when any store will do."""
     found = api.find(_path(config))
-    if found is None:
-        return False
-    published = found.get("data", {})
-    if published.get("id") == store_id:
-        return True
-    command = ("canary", *_portable(arguments))
-    line = _kubectl(api, config, "exec", f"deploy/{SCHEDULER_DEPLOYMENT}", "--", *command)
-    remedy = f"Run it in the scheduler's pod: `{line}`."
-    if location := published.get("location"):
-        remedy += f" Or set CANARY_DB to {location}, with its password in PGPASSWORD."
-    raise StoreError(_mismatch(published, store_id), remedy)
+    return None if found is None else _claim(api, config, found.get("data", {}))
+
+
+def _claim(api: "Api", config: Config, data: Mapping[str, str]) -> Claim:
+    context = ["--context", api.context] if api.context else []
+    kubectl = shlex.join(["kubectl", *context, "-n", config.namespace])
+    return Claim(data.get("id"), data.get("location", ""), kubectl)
 
 
 def _path(config: Config) -> str:
     return path_of("ConfigMap", STORE_CONFIG_MAP, namespace=config.namespace)
-
-
-def _mismatch(published: Json, store_id: str) -> str:
-    return f"This cluster's store is {published.get('id')}, not this one ({store_id})"
-
-
-def _kubectl(api: Api, config: Config, *words: str) -> str:
-    context = ["--context", api.context] if api.context else []
-    return shlex.join(["kubectl", *context, "-n", config.namespace, *words])
 
 
 def _portable(arguments: Sequence[str]) -> list[str]:

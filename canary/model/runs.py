@@ -87,8 +87,7 @@ class Judgement:
     proven: bool = False  # NCCL's INFO lines show that the data took the intended path
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+class Run(NamedTuple):
     """What the analysis needs of a run. Light enough to load by the hundred thousand."""
 
     id: int  # 0 until stored

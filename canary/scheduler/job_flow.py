@@ -7,14 +7,14 @@ count once, so any process can finish any Job: after a crash, or beside another 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from canary.cluster.errors import ForbiddenError
 from canary.errors import ConfigError, UnavailableError
 from canary.launch import Launcher
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
-from canary.store import baselines, jobs, logs
+from canary.store import baselines, jobs, logs, recording
 from canary.store.jobs import JobState, QueuedJob
 from canary.workflows import record
 from canary.workflows.review import review
@@ -133,8 +133,8 @@ class JobFlow:
             ours = [(queued, outcome) for queued, outcome in ended if queued.id in first]
             jobs.mark_collected(connection, [(q, o, kept.get(q.id)) for q, o in ours], now)
             new = [item for queued, _ in ours for item in judged[queued.id]]
-            ids = record.save(connection, new, now)
-        progress.runs += (replace(n.detail.run, id=i) for n, i in zip(new, ids, strict=True))
+            saved = recording.save(connection, new, now)
+        progress.runs += (n.detail.run._replace(id=s.id) for n, s in zip(new, saved, strict=True))
 
     def _clean_up(self, active: Sequence[QueuedJob], progress: Progress) -> int:
         """Findings are drawn before a Job is done, so that a crash cannot skip them."""

@@ -11,11 +11,10 @@ from canary.nccl.probes import targets_of
 from canary.scheduler import logs
 from canary.scheduler.cron import slots_after
 from canary.scheduler.job_flow import Progress
-from canary.store import jobs, nights, pruning, queue, runs, settings
+from canary.store import jobs, nights, pruning, queue, settings
 from canary.store.database import Connection
 from canary.store.nights import Night
 from canary.workflows import baselines
-from canary.workflows.drift_gate import open_drifts
 from canary.workflows.site import Site
 
 _SCHEDULE = "nightly_schedule"
@@ -56,16 +55,13 @@ class Nights:
         site = self._site
         with site.store.read() as connection:
             over = [n for n in nights.running(connection) if self._is_over(connection, n)]
-            cells, previous = runs.cells(connection) if over else [], nights.last_ended(connection)
+            previous = nights.last_ended(connection)
         if not over:
             return
         # A step that always failed would otherwise be repeated for ever, and nothing be pruned.
         steps, proposed = Progress(), []
         with steps.isolated():
             proposed = [b.id for b in baselines.propose(site, only_missing=True).proposed]
-        for cell in cells:
-            with steps.isolated():
-                open_drifts(site, cell)
         if previous:
             # From the night before, so that one jump of the clock cannot take all of history.
             start, retention = min(previous, site.clock.now()), site.config.retention

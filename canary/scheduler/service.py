@@ -27,6 +27,7 @@ from canary.scheduler.acting import act
 from canary.scheduler.admission import Admission
 from canary.scheduler.cron import CrontabTrigger
 from canary.scheduler.dispatch import Dispatcher, Tick
+from canary.scheduler.drift import DriftWatcher
 from canary.scheduler.flap_signals import Alert, FlapSignals, Sight
 from canary.scheduler.flap_tests import follow_flaps
 from canary.scheduler.joins import JoinWatcher
@@ -63,6 +64,7 @@ class Service:
         self._joins, self._admission = JoinWatcher(site, api), Admission(site, api)
         self._signals = FlapSignals(site)
         self._nights = Nights(site, self.fleet, Source.KUBERNETES)
+        self._drift = DriftWatcher(site, Source.KUBERNETES)
         self._timetable = Timetable()
         self._lock = threading.Lock()
         self._settled: dict[str, Request] = {}  # each node's last, until the node shows it
@@ -171,6 +173,7 @@ class Service:
         for part, work, trigger in (
             ("nightly", self._nights.start_due, nightly),
             ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
+            ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
             ("flaps", self._watch_flaps, every(config.flaps.interval)),
             ("silicon", self._watch_silicon, every(config.silicon.interval)),
             ("acting", self._act, every(_RETRY_EVERY)),

@@ -10,8 +10,7 @@ from sqlalchemy import Connection, Row, and_, func, or_, select
 
 from canary.model.baselines import Baseline, BaselineState, SizePoint
 from canary.model.runs import SeriesKey, Verdict
-from canary.store.lookup import could_be_id
-from canary.store.recording import series_ids
+from canary.store.lookup import could_be_id, ids_of
 from canary.store.schema.baselines import baseline_changes, baseline_runs, baselines
 from canary.store.schema.runs import run_nodes, runs, series
 
@@ -63,7 +62,7 @@ def history(connection: Connection, baseline_id: int) -> list[Change]:
 
 def add(connection: Connection, baseline: Baseline, run_ids: Iterable[int] = ()) -> Baseline:
     """Store it as the next version of its key."""
-    series_id = series_ids(connection, [baseline.key])[baseline.key]
+    series_id = ids_of(connection, series, SeriesKey._fields, [baseline.key])[baseline.key]
     newest = select(func.max(baselines.c.version)).where(baselines.c.series_id == series_id)
     baseline = replace(baseline, version=(connection.scalar(newest) or 0) + 1)
     values = asdict(baseline) | {"series_id": series_id, "state": baseline.state.value}

@@ -24,6 +24,11 @@ def cells_with_runs(connection: Connection) -> list[str]:
     return sorted(cells)
 
 
+def cells_measured_after(connection: Connection, run_id: int) -> set[str]:
+    # With DISTINCT, SQLite would read the whole index of cells.
+    return set(connection.scalars(select(runs.c.cell).where(runs.c.id > run_id)))
+
+
 def cells_of_node(connection: Connection, node: str) -> list[str]:
     """Every cell in which the node was ever measured."""
     its_runs = select(run_nodes.c.run_id).join(targets).where(targets.c.node == node)
@@ -38,14 +43,19 @@ def newest_run_at(connection: Connection, cell: str, until: datetime) -> datetim
 
 def inputs(connection: Connection, cell: str, since: datetime, until: datetime) -> list[object]:
     """Figures that change whenever anything does that the cell's drift is derived from."""
-    in_force = select(baselines.c.id).where(baselines.c.state == BaselineState.APPROVED.value)
     counted = select(func.count()).where(runs.c.cell == cell, runs.c.at.between(since, until))
     return [
         connection.scalar(counted),
-        connection.scalar(select(func.max(past_verdicts.c.id))),
         connection.scalar(select(func.max(drift_acks.c.id)).where(drift_acks.c.cell == cell)),
-        sorted(connection.scalars(in_force)),
+        *shared_inputs(connection),
     ]
+
+
+def shared_inputs(connection: Connection) -> list[object]:
+    """Those that are the same for every cell."""
+    in_force = select(baselines.c.id).where(baselines.c.state == BaselineState.APPROVED.value)
+    last_rejudgement = connection.scalar(select(func.max(past_verdicts.c.id)))
+    return [last_rejudgement, sorted(connection.scalars(in_force))]
 
 
 def checked(connection: Connection, cell: str, watermark: str) -> list[OpenDrift] | None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from canary.model.findings import Event, EventKind
-from canary.store.lookup import chunks
+from canary.store.lookup import rows_with
 from canary.store.schema.findings import events
 
 
@@ -34,12 +34,9 @@ def search(
         query = query.where(events.c.at >= since)
     if kinds is not None:
         query = query.where(events.c.kind.in_([kind.value for kind in kinds]))
-    queries = (
-        [query] if nodes is None else [query.where(events.c.node.in_(c)) for c in chunks(nodes)]
-    )
-    found = [
-        replace(Event(**row._asdict()), kind=EventKind(row.kind))
-        for part in queries
-        for row in connection.execute(part)
-    ]
+    if nodes is None:
+        rows = connection.execute(query).all()
+    else:
+        rows = rows_with(connection, query, events.c.node, nodes)
+    found = [replace(Event(**row._asdict()), kind=EventKind(row.kind)) for row in rows]
     return sorted(found, key=lambda event: (event.at, event.id))

@@ -14,7 +14,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, extrac
 
 from canary.model.history import History, Labels
 from canary.model.runs import SeriesKey, Verdict
-from canary.store.lookup import chunks
+from canary.store.lookup import among
 from canary.store.schema.runs import node_states, run_nodes, runs, series, setups
 
 # The figure of a run that is unknown, or that failed by an error, is not to be trusted.
@@ -26,9 +26,8 @@ _MEASURED = (
 
 def read(connection: Connection, cell: str, since: datetime, until: datetime) -> list[History]:
     """One history for each series that the cell's runs belong to."""
-    if (
-        connection.dialect.name == "postgresql"
-    ):  # Compiling this query takes longer than running it.
+    if connection.dialect.name == "postgresql":
+        # Compiling this query takes longer than running it.
         connection.exec_driver_sql("SET LOCAL jit = off")
     # As a join, PostgreSQL would read through the members of the whole history.
     states = select(_joined(run_nodes.c.state_id)).where(run_nodes.c.run_id == runs.c.id)
@@ -61,18 +60,11 @@ def _history(connection: Connection, cell: str, key: SeriesKey, groups: Sequence
     by_run = np.argsort(run, kind="stable")
     run = run[by_run]
     state_ids, state = np.unique(listed[listed > 0][by_run], return_inverse=True)
-    in_order = select(node_states).order_by(node_states.c.id)
-    states = [
-        row
-        for chunk in chunks(state_ids.tolist())
-        for row in connection.execute(in_order.where(node_states.c.id.in_(chunk)))
-    ]
+    seen = select(node_states).where(among(connection, node_states.c.id, state_ids.tolist()))
+    states = connection.execute(seen.order_by(node_states.c.id)).all()
     versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
-    setup = {
-        row.id: row
-        for chunk in chunks({group.setup_id for group in groups})
-        for row in connection.execute(versions.where(setups.c.id.in_(chunk)))
-    }
+    used = among(connection, setups.c.id, {group.setup_id for group in groups})
+    setup = {row.id: row for row in connection.execute(versions.where(used))}
 
     def of_states(name: str) -> Labels:
         return Labels.of([getattr(known, name) for known in states], state)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, select
 
 from canary.model.jobs import Trigger
 from canary.model.triggers import KnownNode
-from canary.store.lookup import chunks
+from canary.store.lookup import chunks, rows_with
 from canary.store.schema.triggers import known_nodes
 
 
@@ -17,11 +17,8 @@ def names(connection: Connection) -> set[str]:
 
 
 def named(connection: Connection, wanted: Collection[str]) -> dict[str, KnownNode]:
-    return {
-        row.name: _known(row)
-        for chunk in chunks(wanted)
-        for row in connection.execute(select(known_nodes).where(known_nodes.c.name.in_(chunk)))
-    }
+    rows = rows_with(connection, select(known_nodes), known_nodes.c.name, wanted)
+    return {row.name: _known(row) for row in rows}
 
 
 def owed_a_test(connection: Connection) -> list[KnownNode]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, func, literal, select
+from sqlalchemy import ARRAY, ColumnElement, Connection, Row, Select, Table, func, literal, select
 from sqlalchemy.types import NullType
 
 from canary.store import bulk
@@ -29,6 +29,23 @@ def among(
     if connection.dialect.name == "postgresql":
         return column == func.any(literal(f"{{{listed}}}", NullType()))
     return column.in_(select(func.json_each(f"[{listed}]").table_valued("value")))
+
+
+def rows_with(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[_Item],
+    values: Iterable[_Item],
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """For any number of names or digests. `among` is quicker for ids."""
+    rows: list[Row[*tuple[Any, ...]]] = []
+    for chunk in chunks(values):
+        if connection.dialect.name == "postgresql":  # psycopg is slow with many parameters.
+            wanted = column == func.any(literal(chunk, ARRAY(column.type)))
+        else:
+            wanted = column.in_(chunk)
+        rows += connection.execute(query.where(wanted)).all()
+    return rows
 
 
 def could_be_id(number: int) -> bool:
@@ -60,8 +77,5 @@ def _existing(
     connection: Connection, table: Table, columns: Sequence[str], keys: Iterable[tuple[Any, ...]]
 ) -> dict[tuple[Any, ...], int]:
     query = select(table.c.id, *(table.c[name] for name in columns))
-    return {
-        tuple(row[1:]): row[0]
-        for chunk in chunks({key[0] for key in keys})
-        for row in connection.execute(query.where(table.c[columns[0]].in_(chunk)))
-    }
+    rows = rows_with(connection, query, table.c[columns[0]], {key[0] for key in keys})
+    return {row[1:]: row[0] for row in rows}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from canary.model.runs import Probe, Target
-from canary.store.lookup import chunks
+from canary.store.lookup import rows_with
 from canary.store.schema.runs import past_verdicts, runs, targets
 
 # The probe, the rail, the time in Unix seconds, and the busbw, floor and baseline.
@@ -26,8 +26,7 @@ def measured_at(connection: Connection, nodes: Collection[str]) -> dict[Target, 
     )
     return {
         Target(node, Probe(probe), rail): at
-        for chunk in chunks(nodes)
-        for node, probe, rail, at in connection.execute(query.where(targets.c.node.in_(chunk)))
+        for node, probe, rail, at in rows_with(connection, query, targets.c.node, nodes)
     }
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select
 
 from canary.model.baselines import BaselineState
 from canary.store.database import Store
-from canary.store.lookup import chunks
+from canary.store.lookup import among, chunks
 from canary.store.schema import all_tables
 from canary.store.schema.baselines import baseline_runs, baselines
 from canary.store.schema.findings import findings
@@ -91,10 +91,5 @@ def _cited_runs(connection: Connection) -> set[int]:
 
 def _cited_logs(connection: Connection) -> set[int]:
     query = select(runs.c.log_id, jobs.c.manifest_id).select_from(runs.outerjoin(jobs))
-    return {
-        log_id
-        for chunk in chunks(_cited_runs(connection))
-        for row in connection.execute(query.where(runs.c.id.in_(chunk)))
-        for log_id in row
-        if log_id
-    }
+    rows = connection.execute(query.where(among(connection, runs.c.id, _cited_runs(connection))))
+    return {log_id for row in rows for log_id in row if log_id}

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Probe, Source, Target, Verdict
-from canary.store.lookup import chunks
+from canary.store.lookup import among, rows_with
 from canary.store.schema.queue import requests
 
 _IS_OPEN = requests.c.finished_at.is_(None)
@@ -54,8 +54,8 @@ def open_requests(
     # With the batch, since a store that was restored from a backup gives out its ids again.
     keys = connection.execute(query).all()
     found = {(request.id, request.batch): request for request in had}
-    for chunk in chunks(number for number, name in keys if (number, name) not in found):
-        rows = connection.execute(select(requests).where(requests.c.id.in_(chunk)))
+    if unseen := [number for number, name in keys if (number, name) not in found]:
+        rows = connection.execute(select(requests).where(among(connection, requests.c.id, unseen)))
         found |= {(row.id, row.batch): _request(row) for row in rows}
     return [found[number, name] for number, name in keys]
 
@@ -66,14 +66,10 @@ def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
     return tuple(connection.execute(query.where(_IS_OPEN, requests.c.source == source.value)).one())
 
 
-def still_open(connection: Connection, among: Sequence[Request]) -> list[Request]:
-    query = select(requests.c.id).where(_IS_OPEN)
-    ids = {
-        request_id
-        for chunk in chunks(request.id for request in among)
-        for request_id in connection.scalars(query.where(requests.c.id.in_(chunk)))
-    }
-    return [request for request in among if request.id in ids]
+def still_open(connection: Connection, asked: Sequence[Request]) -> list[Request]:
+    of_these = among(connection, requests.c.id, (request.id for request in asked))
+    ids = set(connection.scalars(select(requests.c.id).where(_IS_OPEN, of_these)))
+    return [request for request in asked if request.id in ids]
 
 
 def of_batch(connection: Connection, batch: str) -> list[Request]:
@@ -83,11 +79,8 @@ def of_batch(connection: Connection, batch: str) -> list[Request]:
 
 def by_batch(connection: Connection, batches: Iterable[str]) -> dict[str, Request]:
     """For batches of one request each."""
-    return {
-        row.batch: _request(row)
-        for chunk in chunks(batches)
-        for row in connection.execute(select(requests).where(requests.c.batch.in_(chunk)))
-    }
+    rows = rows_with(connection, select(requests), requests.c.batch, batches)
+    return {row.batch: _request(row) for row in rows}
 
 
 def ended_since(connection: Connection, first: Request) -> list[Request]:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from canary.model.runs import Run
 from canary.store import newest, runs
-from canary.store.lookup import among, chunks
+from canary.store.lookup import among, rows_with
 from canary.store.schema.runs import nodes, run_nodes, targets
 
 _DAY_S = 86_400
@@ -57,8 +57,8 @@ def _times_by_id(
 ) -> dict[int, int]:
     query = select(targets.c.id, targets.c.last_at, targets.c.node)
     found = list(connection.execute(query.join(nodes).where(nodes.c.cell == cell)).all())
-    for names in chunks(set(also_nodes).difference(row[2] for row in found)):
-        found += connection.execute(query.where(targets.c.node.in_(names)))
+    others = set(also_nodes).difference(row[2] for row in found)
+    found += rows_with(connection, query, targets.c.node, others)
     # Targets share a query by the day, since a constant lets both databases use the index.
     by_start = defaultdict(list)
     for target_id, last_at, _ in found:

@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, literal, or_, select
 
 from canary.errors import StoreError
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
-from canary.store import bulk, settings, sizes
-from canary.store.lookup import among, chunks, ids_of
+from canary.store import bulk, logs, settings, sizes
+from canary.store.lookup import among, ids_of, rows_with
 from canary.store.schema import all_tables
 from canary.store.schema.base import Moment
 from canary.store.schema.runs import (
@@ -29,33 +30,42 @@ from canary.store.schema.runs import (
 all_tables()  # Foreign keys name tables of other topics.
 
 
+_as_json = json.JSONEncoder(default=str).encode
+
+
+class Judged(NamedTuple):
+    """A run that is ready to store. Making it needs no transaction, and it pickles quickly."""
+
+    fingerprint: bytes
+    detail: RunDetail  # without its rows
+    sizes: list[list[Any]]  # the rows, as they are stored
+    log: logs.PackedLog | None
+
+    @classmethod
+    def of(cls, mark: bytes, detail: RunDetail, log: logs.PackedLog | None = None) -> "Judged":
+        return cls(mark, replace(detail, rows=()), sizes.encode(detail.rows), log)
+
+
+class Saved(NamedTuple):
+    id: int
+    is_new: bool
+
+
 def fingerprint(*parts: object) -> bytes:
     """What makes a run the same run. Storing it again adds nothing."""
-    return hashlib.blake2b(json.dumps(parts, default=str).encode(), digest_size=16).digest()
+    return hashlib.blake2b(_as_json(parts).encode(), digest_size=16).digest()
 
 
-def known(connection: Connection, fingerprints: Iterable[bytes]) -> dict[bytes, int]:
-    query = select(runs.c.fingerprint, runs.c.id)
-    return {
-        bytes(mark): run_id
-        for chunk in chunks(fingerprints)
-        for mark, run_id in connection.execute(query.where(runs.c.fingerprint.in_(chunk)))
-    }
-
-
-def insert(connection: Connection, details: Mapping[bytes, RunDetail]) -> dict[bytes, int]:
-    """Store the runs whose fingerprint is new. Returns the id of every one, old or new."""
-    ids = known(connection, details)
-    new = {mark: detail for mark, detail in details.items() if mark not in ids}
-    if not new:
-        return ids
-    _keep_simulation_apart(connection, {detail.run.source for detail in new.values()})
-    rows = _rows(connection, list(new.values()))
-    marked = [{**row, "fingerprint": mark} for mark, row in zip(new, rows, strict=True)]
-    bulk.insert(connection, runs, marked)
-    ids |= known(connection, new)
-    _link_nodes(connection, {ids[mark]: detail.run for mark, detail in new.items()})
-    return ids
+def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> list[Saved]:
+    """Store each run whose fingerprint is new, with its log. Answers for every one, in order."""
+    ids = _ids_by_fingerprint(connection, judged)
+    new: dict[bytes, Judged] = {}
+    for each in judged:
+        if each.fingerprint not in ids:
+            new.setdefault(each.fingerprint, each)
+    if new:
+        ids |= _insert(connection, list(new.values()), now)
+    return [Saved(ids[each.fingerprint], new.get(each.fingerprint) is each) for each in judged]
 
 
 def replace_judgement(connection: Connection, detail: RunDetail, now: datetime) -> None:
@@ -67,13 +77,28 @@ def replace_judgement(connection: Connection, detail: RunDetail, now: datetime) 
             ["run_id", "replaced_at", *judged], earlier.where(runs.c.id == run_id)
         )
     )
-    connection.execute(runs.update().where(runs.c.id == run_id), _rows(connection, [detail])[0])
+    row = {**_rows(connection, [detail])[0], "sizes": sizes.encode(detail.rows)}
+    connection.execute(runs.update().where(runs.c.id == run_id), row)
     connection.execute(run_nodes.delete().where(run_nodes.c.run_id == run_id))
     _link_nodes(connection, {run_id: detail.run})
 
 
-def series_ids(connection: Connection, keys: Iterable[SeriesKey]) -> dict[SeriesKey, int]:
-    return ids_of(connection, series, SeriesKey._fields, keys)
+def _ids_by_fingerprint(connection: Connection, judged: Sequence[Judged]) -> dict[bytes, int]:
+    query, marks = select(runs.c.fingerprint, runs.c.id), (each.fingerprint for each in judged)
+    return {row[0]: row[1] for row in rows_with(connection, query, runs.c.fingerprint, marks)}
+
+
+def _insert(connection: Connection, new: Sequence[Judged], now: datetime) -> dict[bytes, int]:
+    _keep_simulation_apart(connection, {each.detail.run.source for each in new})
+    log_ids = iter(logs.put(connection, [each.log for each in new if each.log], now))
+    rows = _rows(connection, [each.detail for each in new])
+    for row, each in zip(rows, new, strict=True):
+        log_id = next(log_ids) if each.log else None
+        row.update(fingerprint=each.fingerprint, sizes=each.sizes, log_id=log_id)
+    bulk.insert(connection, runs, rows)
+    ids = _ids_by_fingerprint(connection, new)
+    _link_nodes(connection, {ids[each.fingerprint]: each.detail.run for each in new})
+    return ids
 
 
 def _keep_simulation_apart(connection: Connection, sources: set[Source]) -> None:
@@ -98,7 +123,7 @@ def _judgement_values(judgement: Judgement) -> dict[str, Any]:
 
 
 def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str, Any]]:
-    series_id = series_ids(connection, (detail.run.key for detail in details))
+    series_id = ids_of(connection, series, SeriesKey._fields, (d.run.key for d in details))
     used = [
         {"nccl_version": d.run.nccl_version, "image": d.run.image, "command": dict(d.command)}
         for d in details
@@ -113,7 +138,6 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
             "series_id": series_id[detail.run.key],
             "setup_id": setup_id[digest],
             "job_id": detail.job_id,
-            "log_id": detail.log_id,
             "log_position": detail.log_position,
             "source": detail.run.source.value,
             "probe": detail.run.probe.value,
@@ -121,7 +145,6 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
             "cell": detail.run.cell,
             "problem": detail.problem,
             "notes": detail.notes,
-            "sizes": sizes.encode(detail.rows),
         }
         for detail, digest in zip(details, digests, strict=True)
     ]
@@ -171,11 +194,7 @@ def _point_targets_at(connection: Connection, run_ids: Iterable[int]) -> None:
 
 def _place_in_cells(connection: Connection, members: Sequence[tuple[str, Run]]) -> None:
     names = {name for name, _ in members}
-    stored = {
-        name
-        for chunk in chunks(names)
-        for name in connection.scalars(select(nodes.c.name).where(nodes.c.name.in_(chunk)))
-    }
+    stored = {row[0] for row in rows_with(connection, select(nodes.c.name), nodes.c.name, names)}
     if missing := [{"name": name, "cell": "", "cell_as_of": 0} for name in names - stored]:
         connection.execute(nodes.insert(), missing)
     placed = {

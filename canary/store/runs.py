@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
@@ -115,6 +116,7 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
     }
     versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
     software = {r[0]: r[1:] for r in _rows_by_id(connection, versions, {row[7] for row in rows})}
+    judgement = cache(_judgement)  # Figures are rounded, so most runs share theirs with others.
     loaded = [
         Run(
             run_id,
@@ -125,7 +127,7 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
             cell,
             tuple([states[state_id] for state_id in members[run_id]]),
             keys[series_id],
-            _judgement(*judged),
+            judgement(*judged),
             *software[setup_id],
         )
         for run_id, at, source, probe, rail, cell, series_id, setup_id, *judged in rows

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 
 from canary.model.runs import Verdict
 from canary.model.silicon import Gpu, XidScrape
-from canary.store.lookup import chunks
+from canary.store.lookup import among
 from canary.store.schema.queue import jobs
 from canary.store.schema.runs import runs
 from canary.store.schema.silicon import gpu_readings, xid_scrapes
@@ -38,10 +38,10 @@ def failed_runs(
 
 
 def readings_of(connection: Connection, run_ids: Iterable[int]) -> dict[int, Readings]:
+    query = select(gpu_readings).where(among(connection, gpu_readings.c.run_id, run_ids))
     return {
         row.run_id: Readings(row.final, row.exact, tuple(Gpu(**gpu) for gpu in row.gpus))
-        for chunk in chunks(run_ids)
-        for row in connection.execute(select(gpu_readings).where(gpu_readings.c.run_id.in_(chunk)))
+        for row in connection.execute(query)
     }
 
 

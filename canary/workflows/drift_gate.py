@@ -2,16 +2,18 @@
 
 The answer is stored with a watermark of all that it was derived from. While the watermark holds,
 asking costs a few indexed queries and no NumPy. Otherwise the answer is derived again first, so
-it never depends on whether anyone has run `canary drift`.
+it never depends on whether anyone has run `canary drift`. That takes most of a second for a large
+cell, so whatever stores many runs does it ahead of the gate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from canary.errors import StoreError, StoreUnavailableError, UsageError
 from canary.model.drift import Acknowledgement, OpenDrift
+from canary.store import baselines
 from canary.store import drift as stored
 from canary.store.database import Connection
 from canary.version import __version__
@@ -41,6 +43,13 @@ def window_of(site: Site, connection: Connection, cell: str) -> Window | None:
 def open_drifts(site: Site, cell: str) -> list[OpenDrift]:
     """Call this outside any transaction."""
     return _check(site, cell)[0]
+
+
+def prepare(site: Site, cells: Iterable[str]) -> None:
+    """This only saves time. An error is left for the gate, which meets it again and reports it."""
+    with suppress(Exception):
+        for cell in sorted(set(cells)):
+            open_drifts(site, cell)
 
 
 def remember(site: Site, cell: str, window: Window, drifts: Sequence[OpenDrift]) -> None:
@@ -95,9 +104,15 @@ def _check(site: Site, cell: str) -> tuple[list[OpenDrift], datetime]:
         drifts = stored.checked(connection, cell, window.watermark)
         if drifts is not None:
             return drifts, window.until
-        from canary.workflows.drift import analyse, closing
-
-        _, found = analyse(site, connection, cell, window.since, window.until, wide_only=True)
-    drifts = closing(found)
+        drifts = _derive(site, connection, cell, window)
     remember(site, cell, window, drifts)
     return drifts, window.until
+
+
+def _derive(site: Site, connection: Connection, cell: str, window: Window) -> list[OpenDrift]:
+    if not baselines.in_force(connection):  # Only a loss against one closes a gate.
+        return []
+    from canary.workflows.drift import analyse, closing
+
+    _, found = analyse(site, connection, cell, window.since, window.until, wide_only=True)
+    return closing(found)

@@ -1,8 +1,7 @@
-"""The one way from a log to the store: parse, judge, store."""
+"""Turns the logs of our own Jobs into judged runs, and a stored run back into its context."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 
 from canary.analysis.identify import Context
 from canary.analysis.verdict import judge
@@ -15,31 +14,8 @@ from canary.model.table import ParsedRun
 from canary.nccl.parse import parse_text
 from canary.nccl.secrets import scrub
 from canary.store import logs, recording
-from canary.store.database import Connection
 from canary.store.jobs import QueuedJob
-
-
-@dataclass(frozen=True, slots=True)
-class Judged:
-    """A run that is ready to store. Making it needs no transaction."""
-
-    fingerprint: bytes
-    detail: RunDetail
-    log: logs.PackedLog | None
-
-
-def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> list[int]:
-    """Store the new ones with their logs. Returns every run's id, old or new, in order."""
-    stored = recording.known(connection, (item.fingerprint for item in judged))
-    new = [item for item in judged if item.fingerprint not in stored]
-    packed = [item.log for item in new if item.log]
-    log_ids = dict(zip(packed, logs.put(connection, packed, now), strict=True))
-    details = {
-        item.fingerprint: replace(item.detail, log_id=log_ids[item.log] if item.log else None)
-        for item in new
-    }
-    stored |= recording.insert(connection, details)
-    return [stored[item.fingerprint] for item in judged]
+from canary.store.recording import Judged
 
 
 def judge_outcome(
@@ -74,7 +50,7 @@ def judge_outcome(
         detail = judge(parsed, context, catalog, baselines)
         said = (scrub(output.detail),) if output.detail else ()
         judged.append(
-            Judged(
+            Judged.of(
                 recording.fingerprint(job.name, measurement.name),
                 replace(detail, job_id=queued.id, notes=(*said, *detail.notes)),
                 logs.pack(text, f"{job.name}/{measurement.name}") if text else None,

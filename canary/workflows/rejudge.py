@@ -1,7 +1,7 @@
 """Parses and judges stored logs again, under today's parser, catalog and baselines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from canary.analysis.identify import Context
@@ -28,7 +28,7 @@ class Rejudged:
     without_log: list[int] = field(default_factory=list)  # left as they were
 
 
-def rejudge(site: Site, run_ids: Iterable[int]) -> Rejudged:
+def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]) -> Rejudged:
     """A run whose reading changes keeps its earlier verdict on record."""
     result = Rejudged()
     for chunk in chunks(run_ids, _BATCH_RUNS):
@@ -43,6 +43,7 @@ def rejudge(site: Site, run_ids: Iterable[int]) -> Rejudged:
         result.runs += [fresh.get(old.run.id, old).run for old in stored]
         result.earlier |= {old.run.id: old.run.judgement for old in changed}
         result.without_log += [old.run.id for old in stored if old.run.id not in fresh]
+        show_done(len(result.runs))
     review_cells_of(site, [run for run in result.runs if run.id in result.earlier])
     return result
 
@@ -81,7 +82,7 @@ def _read_again(
                 # What the launcher said of a lost pod is in no log, and stands first.
                 said = old.notes[:1] if old.problem else ()
                 notes = tuple(dict.fromkeys([*said, *new.notes]))
-                yield replace(old, run=replace(new.run, id=old.run.id), rows=new.rows, notes=notes)
+                yield replace(old, run=new.run._replace(id=old.run.id), rows=new.rows, notes=notes)
 
 
 def _its_run(detail: RunDetail, in_log: Sequence[ParsedRun]) -> ParsedRun | None:

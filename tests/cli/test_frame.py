@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+import typer
 import yaml
 
+from canary.cli.main import app
 from canary.cli.output import print_csv, print_table
 from tests.support.simulated import h100_config
 
@@ -26,6 +28,13 @@ def test_help_loads_no_heavy_library():
     assert not {"sqlalchemy", "pydantic", "kubernetes", "numpy", "httpx"} & set(loaded.split())
 
 
+def test_the_help_lists_the_commands_that_the_modules_have():
+    root = typer.main.get_command(app)
+    listed = root.list_commands(None)
+    assert root.get_command(None, "loads-them-all") is None
+    assert sorted(listed) == sorted(root.commands)
+
+
 def test_shared_options_work_before_and_after_the_command(cli, tmp_path):
     for name, arguments in (("a", "--db {} runs list"), ("b", "runs list --db {}")):
         assert cli(*arguments.format(f"sqlite:///{tmp_path}/{name}.db").split()).code == 0
@@ -36,6 +45,7 @@ def test_shared_options_work_before_and_after_the_command(cli, tmp_path):
     ("arguments", "complaint"),
     [
         ("run --no-such-option", "No such option"),
+        ("stauts", "Did you mean 'status'"),
         ("run", "canary init"),
         ("run --config /no/such/file", "Cannot read /no/such/file"),
         ("run --rail z --config {config}", "no rail named 'z'. There are: a, b"),

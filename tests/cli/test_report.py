@@ -61,9 +61,9 @@ def world(tmp_path_factory):
             save(site, history)
         acknowledge(site, HOSTILE, HOSTILE, HOSTILE)
         with store.write() as connection:
-            (log_id,) = logs.put(connection, [logs.pack(f"raw {HOSTILE}", HOSTILE)], now)
             (detail,) = details_of(histories[3], np.arange(1), None)
-            run_id = recording.insert(connection, {b"x": replace(detail, log_id=log_id)})[b"x"]
+            judged = recording.Judged.of(b"x", detail, logs.pack(f"raw {HOSTILE}", HOSTILE))
+            ((run_id, _),) = recording.save(connection, [judged], now)
             finding = Finding(
                 Kind.PORT, Origin.FLAP, "flapping", HOSTILE, (BAD_NODE,), "c", HOSTILE, HOSTILE, now
             )

@@ -1,6 +1,11 @@
 """Both gates and acting on nodes, through the installed command on the real control plane."""
 
+import json
+from base64 import b64encode
+from pathlib import Path
+
 import pytest
+from sqlalchemy import select
 
 from canary.cluster.editing import edit_node, with_taint
 from canary.cluster.inventory import ClusterFleet
@@ -9,10 +14,12 @@ from canary.model.findings import Finding, Kind, Origin
 from canary.model.nodes import FAULT_TAINT, Taint
 from canary.scheduler.acting import PASSED_CORDON, REASON, VERDICT, act
 from canary.store import findings
+from canary.store.schema.drift import drift_checks
 from canary.workflows.waivers import standing
 from tests.support.kubelet import Fault
 from tests.support.objects import POOL
 from tests.support.servers import wait_for
+from tests.support.serving import store_of
 
 TWO_RAILS = {"rails": {rail: POOL["rails"][rail] for rail in "ab"}}
 CORDON = "node.kubernetes.io/unschedulable"
@@ -81,6 +88,45 @@ def test_a_new_cell_of_tainted_nodes_goes_from_no_history_through_a_repair_to_op
     assert (opened.code, opened.json["reasons"]) == (0, [])
     assert cluster.canary("gate", "cell", "c2").code == 3
     cluster.wait_until_clean()
+
+
+def stored_drift_check(cluster):
+    with store_of(cluster) as store, store.read() as connection:
+        return connection.scalar(select(drift_checks.c.watermark))
+
+
+def test_a_run_leaves_the_gate_no_drift_to_work_out(cluster):
+    cluster.add_nodes("n1", "n2")
+    assert cluster.canary("run").code == 0
+    prepared = stored_drift_check(cluster)
+    assert codes(cluster.canary("gate", "cell", "c1", "--json")) == {"no_baseline"}
+    assert prepared and stored_drift_check(cluster) == prepared
+
+
+def test_a_gate_logs_in_through_a_plugin_and_leaves_no_credential_behind(cluster, tmp_path):
+    cluster.add_nodes("n1", "n2")
+    kubeconfig = json.loads(cluster.kubeconfig.read_text())
+    server, user = kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]
+    # The client writes each certificate or key that a kubeconfig holds to a file.
+    authority = Path(server.pop("certificate-authority")).read_bytes()
+    server["certificate-authority-data"] = b64encode(authority).decode()
+    version, temporary = "client.authentication.k8s.io/v1", tmp_path / "temporary"
+    temporary.mkdir()
+
+    def gate(token):
+        answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}
+        user["user"] = {
+            "exec": {"apiVersion": version, "command": "echo", "args": [json.dumps(answer)]}
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        variables = {"KUBECONFIG": tmp_path / "kubeconfig", "TMPDIR": temporary}
+        return cluster.canary("gate", "cell", "c1", "--json", **variables)
+
+    assert codes(gate(user["user"]["token"])) == {"untested", "no_baseline"}
+    refused = gate("expired").json["reasons"][0]
+    assert refused["code"] == "no_inventory"
+    assert "answered 401: Unauthorized. Log in again" in refused["message"]
+    assert not list(temporary.iterdir())
 
 
 def test_a_bad_node_is_tainted_and_refused_and_returns_after_its_repair(cluster):

@@ -2,7 +2,7 @@ import pytest
 
 from canary.cluster import api as api_module
 from canary.cluster.errors import ConflictError, ForbiddenError
-from canary.cluster.identity import publish_store, require_store
+from canary.cluster.identity import publish_store, read_claim
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.errors import StoreError
@@ -66,13 +66,13 @@ def test_a_watch_reports_changes_and_a_stale_patch_conflicts(cluster):
 
 def test_another_store_is_refused_with_the_way_to_the_right_one(cluster):
     api, config = cluster.scheduler_api, cluster.config
-    assert not require_store(api, config, "mine")
+    assert read_claim(api, config) is None
     publish_store(api, config, "theirs")
     publish_store(api, config, "theirs", "postgresql://canary@db/canary")
-    assert require_store(api, config, "theirs")
+    read_claim(api, config).require("theirs", [])
     arguments = ["run", "--db", "postgresql://u:hunter2@h/d", "--rail", "a b", "--db=hunter2"]
     with pytest.raises(StoreError) as refused:
-        require_store(api, config, "mine", arguments)
+        read_claim(api, config).require("mine", arguments)
     assert "-- canary run --rail 'a b'`" in str(refused.value)
     assert "CANARY_DB to postgresql://canary@db/canary" in str(refused.value)
     assert "hunter2" not in str(refused.value)

@@ -13,7 +13,8 @@ SHARED_OPTIONS = ("--db", "--config", "--context", "--json", "--help")
 def commands(command=None, words=()):
     """(words, command) for each one that does something."""
     command = command or typer.main.get_command(app)
-    children = getattr(command, "commands", {})
+    names = command.list_commands(None) if hasattr(command, "commands") else ()
+    children = {name: command.get_command(None, name) for name in names}
     if words and (not children or command.invoke_without_command):
         yield words, command
     for name, child in children.items():

@@ -11,10 +11,18 @@ import pytest
 from canary.errors import UsageError
 from canary.model.baselines import BaselineState
 from canary.model.runs import Judgement, Probe, Verdict
-from canary.store import baselines, history, recording
+from canary.store import baselines, history
 from canary.workflows.drift_gate import acknowledge, open_drifts
 from canary.workflows.gates import decide_cell
-from tests.support.histories import START, Sweeps, approve, baseline_of, details_of, save
+from tests.support.histories import (
+    START,
+    Sweeps,
+    approve,
+    baseline_of,
+    details_of,
+    save,
+    save_details,
+)
 
 CELL = "cell-7"
 
@@ -69,11 +77,11 @@ def test_slow_runs_are_history_and_unknown_or_broken_ones_are_not(site):
         Judgement(Verdict.FAIL, ("gpu_error",)),
     ]
     runs = {
-        bytes([n]): replace(detail, run=replace(detail.run, judgement=j))
+        bytes([n]): replace(detail, run=detail.run._replace(judgement=j))
         for n, j in enumerate(judgements)
     }
-    with site.store.write() as connection:
-        recording.insert(connection, runs)
+    save_details(site.store, runs)
+    with site.store.read() as connection:
         (read,) = history.read(connection, CELL, START, site.clock.now())
     assert read.busbw.tolist() == [20.0]
 

@@ -1,7 +1,9 @@
 """The nightly sweep and the queue's limits, on simulated hardware and a virtual clock."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from threading import Event
 
 import pytest
 from sqlalchemy import select
@@ -10,13 +12,13 @@ from canary.cluster.errors import ForbiddenError
 from canary.model.baselines import BaselineState
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Probe, Source, Target, Verdict
-from canary.scheduler import dispatch
-from canary.scheduler import nights as night_steps
+from canary.scheduler import dispatch, drift
 from canary.scheduler.nights import Nights
 from canary.store import baselines, jobs, queue, runs
 from canary.store.schema.queue import requests
 from canary.store.schema.triggers import nights
 from canary.workflows import scheduler_state
+from canary.workflows.baselines import approve
 from canary.workflows.status import status
 from tests.support.scheduling import SimulatedSite
 
@@ -290,18 +292,57 @@ def test_a_short_tick_reviews_the_most_urgent_cell_and_holds_the_others_nodes(si
     assert [(tick.reviewed, tick.active) for tick in ticks] == [({"c1"}, 1), ({"c0"}, 0)]
 
 
-def test_a_night_ends_although_one_cell_cannot_be_checked_for_drift(simulate, monkeypatch):
+def watch_drift(sim, monkeypatch, broken=()):
+    """Gives a function that takes the watcher's turn, and returns the cells that it checked."""
+
     def open_drifts(site, cell):
         checked.append(cell)
-        if cell == "c0":
+        if cell in broken:
             raise ValueError("a bad row")
 
-    checked = []
-    monkeypatch.setattr(night_steps, "open_drifts", open_drifts)
+    def turn():
+        checked.clear()
+        with pytest.raises(ValueError, match="a bad row") if broken else nullcontext():
+            watcher.catch_up(Event())
+        return checked
+
+    checked, watcher = [], drift.DriftWatcher(sim.site, Source.SIMULATED)
+    monkeypatch.setattr(drift, "open_drifts", open_drifts)
+    return turn
+
+
+def test_a_cells_drift_is_checked_once_its_runs_or_the_baselines_have_changed(
+    simulate, monkeypatch
+):
+    sim = simulate(nodes=2, nightly=NVLINK_ONLY, baselines={"minNodes": 2})
+    sim.change("n0", cell="c0")
+    turn, night = watch_drift(sim, monkeypatch), begin_a_night(sim)
+    sim.dispatch()
+    assert turn() == []
+    night.end_finished()
+    assert turn() == ["c0", "c1"]
+    assert turn() == []
+
+    ask(sim, "n1", Trigger.JOIN)
+    sim.dispatch()
+    sim.clock.sleep(HOUR)
+    ask(sim, "n1", Trigger.MANUAL)
+    sim.dispatcher.tick()
+    assert turn() == []
+    sim.dispatch()
+    assert turn() == ["c1"]
+
+    approve(sim.site, 1, "ops", "first night")
+    assert turn() == ["c0", "c1"]
+
+
+def test_a_cell_whose_drift_cannot_be_checked_holds_up_no_other_and_is_tried_again(
+    simulate, monkeypatch
+):
     sim = simulate(nodes=2, nightly=NVLINK_ONLY)
     sim.change("n0", cell="c0")
-    night = begin_a_night(sim)
+    turn, night = watch_drift(sim, monkeypatch, broken={"c0"}), begin_a_night(sim)
     sim.dispatch()
-    with pytest.raises(ValueError, match="a bad row"):
-        night.end_finished()
-    assert (checked, slots(sim)) == (["c0", "c1"], [("03-03 02:00", "ended")])
+    night.end_finished()
+    assert turn() == ["c0", "c1"]
+    assert turn() == ["c0"]

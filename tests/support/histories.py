@@ -147,8 +147,13 @@ def save(site, history, nights=slice(None)):
         recording.fingerprint(d.run.cell, d.run.key, d.run.rail, d.run.nodes, str(d.run.at)): d
         for d in details_of(history, np.flatnonzero(wanted), baseline)
     }
-    with site.store.write() as connection:
-        recording.insert(connection, details)
+    save_details(site.store, details)
+
+
+def save_details(store, by_fingerprint):
+    judged = [recording.Judged.of(*each) for each in by_fingerprint.items()]
+    with store.write() as connection:
+        recording.save(connection, judged, START)
 
 
 def details_of(history, positions, baseline):
@@ -178,7 +183,7 @@ def details_of(history, positions, baseline):
         run = Run(
             0, at, Source.SIMULATED, probe, rail, history.cell, states, history.key, judgement
         )
-        run = replace(run, nccl_version=text.nccl[first], image=text.image[first])
+        run = run._replace(nccl_version=text.nccl[first], image=text.image[first])
         yield RunDetail(run, tuple(_row(size, _at_size(busbw, size)) for size in _SIZES))
 
 

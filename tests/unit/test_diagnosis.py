@@ -1,6 +1,5 @@
 """From runs to findings, on a simulated cell."""
 
-from dataclasses import replace
 from itertools import combinations, cycle
 
 import pytest
@@ -230,7 +229,7 @@ def test_all_pairs_measured_elsewhere_name_the_port_whatever_their_order(size, b
     cell.ports[name, "a"] = 0.5
     for nodes in combinations(cell.nodes, 2):
         cell.run(Assignment(Probe.RAIL, nodes, ("a",)))
-    cell.runs = [replace(run, source=Source.INGEST) for run in cell.runs]
+    cell.runs = [run._replace(source=Source.INGEST) for run in cell.runs]
     cell.review()
     assert found(cell) == [("port", (name,), "a")]
 

@@ -25,7 +25,7 @@ def cell_with_passes(count):
 def test_a_reboot_also_voids_an_older_pass_that_names_no_boot():
     cell = cell_with_passes(2)
     states = tuple(replace(node, boot_id="first").state for node in cell.nodes.values())
-    cell.runs[1] = replace(cell.runs[1], states=states)
+    cell.runs[1] = cell.runs[1]._replace(states=states)
     examiner = Examiner(cell.review().ledger, [], {}, WEEK, cell.now)
 
     def gap(boot_id):
@@ -37,7 +37,7 @@ def test_a_reboot_also_voids_an_older_pass_that_names_no_boot():
 def test_a_pass_that_does_not_show_its_path_goes_stale_on_the_heat_map():
     cell = cell_with_passes(1)
     (run,) = cell.runs
-    cell.runs = [replace(run, judgement=replace(run.judgement, proven=False))]
+    cell.runs = [run._replace(judgement=replace(run.judgement, proven=False))]
     ledger = cell.review().ledger
 
     def standing(now):

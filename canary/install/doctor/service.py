@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from canary.cluster.api import Api
-from canary.cluster.identity import SCHEDULER_DEPLOYMENT, require_store
+from canary.cluster.identity import SCHEDULER_DEPLOYMENT, read_claim
 from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.errors import StoreError
@@ -24,7 +24,9 @@ def check_database(
     with store.write():
         pass
     detail = f"The store at {store.location} is open and up to date."
-    if api and not require_store(api, config, store.id, ["doctor"]):
+    if claim := api and read_claim(api, config):
+        claim.require(store.id, ["doctor"])
+    elif api:
         detail += " No scheduler has claimed this cluster for it yet."
     yield Check("database", "pass", detail)
 
