@@ -1,8 +1,12 @@
 """The everyday commands on a year of simulated nightly sweeps of 1,024 nodes, and on a tenth of it.
 
-Each figure is the median wall time of the installed command as a whole process, after one
-untimed call, against a real API server that holds the 1,024 nodes. Filling the stores takes most
-of the time; --keep saves the SQLite ones for another run. PostgreSQL is filled from them.
+Each figure is the median wall time of the installed command as a whole process, against a real
+API server that holds the 1,024 nodes. The commands take turns, so that all meet the same changes
+in the machine's speed. Each turn begins with a new run in the cell, and times a gate that must
+work out the drift. Then comes another new run, the scheduler's step that follows it, and the rest.
+
+Filling the stores takes most of the time; --keep saves the SQLite ones for another run. PostgreSQL
+is filled from them.
 """
 
 import argparse
@@ -12,10 +16,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
-from benchmarks.year import FLEET, LEAF_SIZE, add_tonight, copy_to_postgresql, fill
+from benchmarks.year import (
+    FLEET,
+    LEAF_SIZE,
+    add_retest,
+    add_tonight,
+    catch_up_with_drift,
+    copy_to_postgresql,
+    fill,
+)
 from tests.support.cluster import CANARY, Cluster
 from tests.support.controlplane import control_plane
 from tests.support.installation import Installation
@@ -24,6 +38,9 @@ from tests.support.postgres import postgres_server
 
 YEAR, TENTH = 365, 36
 EVERYDAY = ("gate cell cell-3", "status --cell cell-3", "runs list --cell cell-3")
+DRIFT = "drift --cell cell-3 --since 90d"
+UNPREPARED = "a gate that works out the drift"
+TURNS = 11
 # What a gate cannot do without. It shows how fast the machine is just then.
 LIBRARIES = (
     "import gc; gc.disable(); import typer, pydantic.main, sqlalchemy.dialects.postgresql, "
@@ -54,20 +71,31 @@ def median_time(cluster: Cluster, url: str, line: str, repeats: int = 5) -> floa
 
 
 def measure(cluster: Cluster, name: str, year: str, tenth: str) -> None:
-    print(f"{name}, simulated runs")
-    timed(cluster, tenth, EVERYDAY[-1])
     for url in (year, tenth):
         add_tonight(url)
-    first = timed(cluster, year, EVERYDAY[0])[0]
-    print(
-        f"  {'the first gate after a night':28} {first:5.2f} s (target 1); it works out the drift"
-    )
-    print(f"  {'importing the libraries':28} {median_time(cluster, '', LIBRARIES):5.2f} s")
+    times = defaultdict(list)
+    for _ in range(1 + TURNS):
+        add_retest(year, "cell-3")
+        times[UNPREPARED, year].append(timed(cluster, year, EVERYDAY[0])[0])
+        for url in (year, tenth):
+            add_retest(url, "cell-3")
+            catch_up_with_drift(url)
+        for line, url in [*product(EVERYDAY, (year, tenth)), (DRIFT, year), (LIBRARIES, year)]:
+            times[line, url].append(timed(cluster, url, line)[0])
+
+    def median(line: str, url: str = year) -> float:
+        return statistics.median(times[line, url][1:])  # The first turn compiles the modules.
+
+    def show(line: str, remark: str, title: str = "") -> None:
+        spread = f"{min(times[line, year][1:]):.2f} to {max(times[line, year][1:]):.2f}"
+        print(f"  {title or line:32} {median(line):5.2f} s ({spread}){remark}")
+
+    print(f"{name}, simulated runs")
+    show(LIBRARIES, "", "importing the libraries")
     for line in EVERYDAY:
-        short, long = (median_time(cluster, url, line) for url in (tenth, year))
-        print(f"  {line:28} {long:5.2f} s (target 1), {long / short:.2f} x a tenth (target 1.5)")
-    line = "drift --cell cell-3 --since 90d"
-    print(f"  {line:28} {median_time(cluster, year, line, 3):5.2f} s (target 2)")
+        show(line, f", target 1; {median(line) / median(line, tenth):.2f} x a tenth, target 1.5")
+    show(UNPREPARED, ", target 1")
+    show(DRIFT, ", target 2")
     seconds, megabytes = timed(cluster, year, "report -o review.html")
     size = (cluster.folder / "review.html").stat().st_size / 1e6
     print(

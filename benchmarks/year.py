@@ -4,16 +4,18 @@ import random
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from threading import Event
 
 from canary.catalog.catalog import load_catalog
-from canary.clock import VirtualClock
+from canary.clock import SystemClock, VirtualClock
 from canary.config.site import Config
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Judgement, Probe, RunDetail, Verdict
+from canary.model.runs import Judgement, Probe, RunDetail, Source, Verdict
 from canary.nccl.probes import targets_of
+from canary.scheduler.drift import DriftWatcher
 from canary.scheduler.foreground import Errand, probe_now
 from canary.store import backups, recording, runs
 from canary.store.baselines import in_force
@@ -66,6 +68,23 @@ def add_tonight(url: str) -> None:
     """A gate counts no run that is older than its node, so this follows the nodes' creation."""
     with closing(open_store(url)) as store:
         _add_nights(store, [datetime.now(UTC)])
+
+
+def add_retest(url: str, cell: str) -> None:
+    """One of the cell's newest passes, once more."""
+    now = datetime.now(UTC)
+    with closing(open_store(url)) as store:
+        with store.read() as connection:
+            newest = runs.search_ids(connection, runs.RunFilter(cell, verdict=Verdict.PASS), 1)
+            (last,) = runs.details(connection, newest)
+        again = replace(last, run=last.run._replace(at=now))
+        save_details(store, {recording.fingerprint(now): again})
+
+
+def catch_up_with_drift(url: str) -> None:
+    with closing(open_store(url)) as store:
+        site = Site(CONFIG, load_catalog(), store, SystemClock())
+        DriftWatcher(site, Source.SIMULATED).catch_up(Event())
 
 
 def _add_nights(store: Store, times: list[datetime]) -> None:

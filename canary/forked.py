@@ -14,9 +14,10 @@ from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 from canary.errors import UnavailableError
+from canary.exiting import exit_now
 
 _Item = TypeVar("_Item")
 _TO_END_S = 1.0
@@ -94,9 +95,9 @@ def _receive(copy: BaseProcess, pipe: Connection) -> Iterator[_Item]:
 
 def _send(produce: Callable[[], Iterable[object]], reading: Connection, pipe: Connection) -> None:
     reading.close()  # Sending then fails once the command is gone, however it ended.
-    atexit._clear()
+    atexit._clear()  # Those are the command's own.
     signal.signal(signal.SIGINT, lambda *_: None)  # The command gets it too, and ends the copy.
-    signal.signal(signal.SIGTERM, _leave)
+    signal.signal(signal.SIGTERM, lambda *_: exit_now(0))
     if sys.stdin:  # multiprocessing has closed it, but a log or a login prompt may need it.
         sys.stdin = open(0, closefd=False)  # noqa: SIM115
     with suppress(BrokenPipeError):
@@ -108,10 +109,4 @@ def _send(produce: Callable[[], Iterable[object]], reading: Connection, pipe: Co
             pipe.send(([], error))
         else:
             pipe.send(([], None))
-    _leave()
-
-
-def _leave(*_: object) -> NoReturn:
-    """The Kubernetes client removes its files of client keys at exit, which a fork would skip."""
-    atexit._run_exitfuncs()
-    os._exit(0)
+    exit_now(0)

@@ -14,6 +14,7 @@ from canary.cli.command import ConfigPath, Db, KubeContext
 from canary.cli.session import Session
 from canary.cli.top_level import Commands
 from canary.errors import CanaryError, Exit
+from canary.exiting import exit_now
 from canary.version import __version__
 
 app = typer.Typer(
@@ -105,9 +106,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot print is no error.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports and loaded runs make many objects and few cycles. Searching them again and again,
-    # and once more at exit, takes a good part of a short command.
+    # and freeing them at exit, takes a good part of a short command.
     gc.set_threshold(1_000_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search reads every package.
-    code = execute(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)
+    exit_now(execute(sys.argv[1:]))
