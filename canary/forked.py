@@ -1,26 +1,26 @@
-"""Puts part of a command's work on a second core, in a forked copy of the process.
+"""Puts part of a command's work on another core, in a forked copy of the process.
 
 A thread would share the interpreter's lock, and a fresh process would repeat the imports.
 """
 
-import atexit
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
+import tempfile
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TypeVar
 
 from canary.errors import UnavailableError
-from canary.exiting import exit_now
 
 _Item = TypeVar("_Item")
-_TO_END_S = 1.0
 
 
 @contextmanager
@@ -32,19 +32,12 @@ def ahead(
     `produce` must use no connection that is open already. Without `fork`, or where no copy can be
     made, the items are made here as they are asked for.
     """
-    started = _start(produce) if fork and _can_fork() else None
-    if started is None:
-        yield _here(produce)
-        return
-    copy, pipe = started
-    with closing(copy), pipe:
-        try:
-            yield _receive(copy, pipe)
-        finally:
-            copy.terminate()
-            copy.join(_TO_END_S)
-            copy.kill()
-            copy.join()
+    with ExitStack() as stack:
+        items = _here(produce)
+        if fork and _can_fork():
+            with suppress(OSError):  # a limit on processes or memory, or no temporary folder
+                items = _receive(*_start(produce, stack))
+        yield items
 
 
 def cores() -> int:
@@ -62,16 +55,20 @@ def _here(produce: Callable[[], Iterable[_Item]]) -> Iterator[_Item]:
     yield from produce()
 
 
-def _start(produce: Callable[[], Iterable[object]]) -> tuple[BaseProcess, Connection] | None:
+def _start(
+    produce: Callable[[], Iterable[object]], stack: ExitStack
+) -> tuple[BaseProcess, Connection]:
+    # The Kubernetes client writes client keys to temporary files. Whichever process outlives the
+    # other removes them.
+    scratch = tempfile.mkdtemp(prefix="canary-")
+    stack.callback(shutil.rmtree, scratch, ignore_errors=True)
     forking = multiprocessing.get_context("fork")
-    reading, writing = forking.Pipe(duplex=False)
-    copy = forking.Process(target=_send, args=(produce, reading, writing))
-    with writing:
-        try:
-            copy.start()
-        except OSError:  # a limit on processes or on memory
-            reading.close()
-            return None
+    reading, writing = map(stack.enter_context, forking.Pipe(duplex=False))
+    copy = forking.Process(target=_work, args=(produce, writing, scratch))
+    copy.start()
+    for last_first in (copy.close, copy.join, copy.kill):
+        stack.callback(last_first)
+    writing.close()
     return copy, reading
 
 
@@ -81,9 +78,9 @@ def _receive(copy: BaseProcess, pipe: Connection) -> Iterator[_Item]:
         try:
             items, error = pipe.recv()
         except (EOFError, OSError):
-            copy.join(_TO_END_S)
+            copy.join()
             raise UnavailableError(
-                f"This command's second process died (status {copy.exitcode})",
+                f"One of this command's processes died (status {copy.exitcode})",
                 "It may have run out of memory. Run the command again; what was stored is safe.",
             ) from None
         if error:
@@ -93,20 +90,26 @@ def _receive(copy: BaseProcess, pipe: Connection) -> Iterator[_Item]:
         yield from items
 
 
-def _send(produce: Callable[[], Iterable[object]], reading: Connection, pipe: Connection) -> None:
-    reading.close()  # Sending then fails once the command is gone, however it ended.
-    atexit._clear()  # Those are the command's own.
+def _work(produce: Callable[[], Iterable[object]], pipe: Connection, scratch: str) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # The command gets it too, and ends the copy.
-    signal.signal(signal.SIGTERM, lambda *_: exit_now(0))
+    tempfile.tempdir = scratch
+    threading.Thread(target=_end_with_the_command, args=(scratch,), daemon=True).start()
     if sys.stdin:  # multiprocessing has closed it, but a log or a login prompt may need it.
         sys.stdin = open(0, closefd=False)  # noqa: SIM115
-    with suppress(BrokenPipeError):
-        try:
-            for item in produce():
-                pipe.send(([item], None))
-        except Exception as error:
-            error.add_note(traceback.format_exc())
-            pipe.send(([], error))
-        else:
-            pipe.send(([], None))
-    exit_now(0)
+    try:
+        for item in produce():
+            pipe.send(([item], None))
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        pipe.send(([], error))
+    else:
+        pipe.send(([], None))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _end_with_the_command(scratch: str) -> None:
+    if command := multiprocessing.parent_process():
+        command.join()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)

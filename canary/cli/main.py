@@ -1,11 +1,13 @@
 """The `canary` command: its shared options, and the one place where errors become exit codes."""
 
+import atexit
 import gc
 import io
 import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -14,7 +16,6 @@ from canary.cli.command import ConfigPath, Db, KubeContext
 from canary.cli.session import Session
 from canary.cli.top_level import Commands
 from canary.errors import CanaryError, Exit
-from canary.exiting import exit_now
 from canary.version import __version__
 
 app = typer.Typer(
@@ -109,4 +110,12 @@ def main() -> NoReturn:
     # and freeing them at exit, takes a good part of a short command.
     gc.set_threshold(1_000_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search reads every package.
-    exit_now(execute(sys.argv[1:]))
+    _exit_at_once(execute(sys.argv[1:]))
+
+
+def _exit_at_once(code: int) -> NoReturn:
+    atexit._run_exitfuncs()  # The Kubernetes client's removes its files of client keys.
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)

@@ -1,6 +1,8 @@
 """`canary run`: probe now, and wait."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
@@ -73,7 +75,9 @@ def run(
     result = probe_and_act(session, fleet, launcher, errand)
     code = report_result(session, result, nodes)
     if not result.trouble:
-        drift_gate.prepare(session.site, (each.cell for each in result.runs))
+        sys.stdout.flush()
+        with suppress(KeyboardInterrupt):  # The verdict has been given.
+            drift_gate.prepare(session.site, (each.cell for each in result.runs))
     return code
 
 

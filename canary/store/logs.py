@@ -19,9 +19,6 @@ class PackedLog(NamedTuple):
     name: str
     body: bytes  # gzip of the text in UTF-8
 
-    def text(self) -> str:
-        return _unpack(self.body)
-
 
 def pack(text: str, name: str) -> PackedLog:
     raw = text.encode(errors="replace")
@@ -39,13 +36,9 @@ def put(connection: Connection, packed: Sequence[PackedLog], now: datetime) -> l
 def text_of(connection: Connection, log_id: int | None) -> str | None:
     """None where there was no log, or it has been pruned."""
     body = connection.scalar(select(logs.c.body).where(logs.c.id == log_id))
-    return None if body is None else _unpack(body)
+    return None if body is None else gzip.decompress(body).decode(errors="replace")
 
 
 def name_of(connection: Connection, log_id: int | None) -> str | None:
     name: str | None = connection.scalar(select(logs.c.name).where(logs.c.id == log_id))
     return name
-
-
-def _unpack(body: bytes) -> str:
-    return gzip.decompress(body).decode(errors="replace")

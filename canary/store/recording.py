@@ -37,7 +37,7 @@ class Judged(NamedTuple):
     """A run that is ready to store. Making it needs no transaction, and it pickles quickly."""
 
     fingerprint: bytes
-    detail: RunDetail  # without its rows
+    detail: RunDetail  # `sizes` and `log` stand for its rows and its log_id
     sizes: list[list[Any]]  # the rows, as they are stored
     log: logs.PackedLog | None
 

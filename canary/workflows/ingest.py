@@ -3,20 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from canary.analysis.verdict import judge
 from canary.model.baselines import Baseline
 from canary.model.runs import Run, RunDetail, SeriesKey
-from canary.model.table import ParsedRun
-from canary.nccl.parse import parse_blocks
 from canary.store import baselines, recording, runs
 from canary.store.database import Connection
 from canary.workflows import drift_gate
 from canary.workflows.files import Unread, display_name
 from canary.workflows.labels import Labels
-from canary.workflows.log_batches import BATCH_RUNS, Batch, Entry, judged_batches
+from canary.workflows.log_batches import BATCH_RUNS, Batch, Entry, ReadRun, judged_batches
 from canary.workflows.rejudge import review_cells_of, stored_context
 from canary.workflows.site import Site
 
@@ -57,21 +54,17 @@ def ingest(site: Site, entries: Sequence[Entry], show_done: Callable[[int], None
 def _store(
     site: Site, entries: Sequence[Entry], batch: Batch, in_force: Mapping[SeriesKey, Baseline]
 ) -> list[Ingested]:
-    runs_in = lru_cache(maxsize=1)(lambda log: parse_blocks([log.text()]))
     ingested = []
     with site.store.write() as connection:
-        saved = recording.save(connection, [each for _, each in batch.runs], site.clock.now())
+        saved = recording.save(connection, [each.judged for each in batch.runs], site.clock.now())
         known = {each.id for each in saved if not each.is_new}
         stored = {each.run.id: each for each in runs.details(connection, known)} if known else {}
-        for (number, judged), (run_id, is_new) in zip(batch.runs, saved, strict=True):
-            found, labels = entries[number]
-            detail = judged.detail
+        for read, (run_id, is_new) in zip(batch.runs, saved, strict=True):
+            found, labels = entries[read.entry]
+            detail = read.judged.detail
             if not is_new:
-                if _labelling(detail.run) != _labelling(stored[run_id].run):
-                    parsed = runs_in(judged.log)[detail.log_position]
-                    old = stored[run_id]
-                    stored[run_id] = _relabelled(site, connection, old, parsed, labels, in_force)
-                detail = stored[run_id]
+                detail = _relabelled(site, connection, stored[run_id], read, labels, in_force)
+                stored[run_id] = detail
             run = detail.run._replace(id=run_id)
             ingested.append(Ingested(run, detail.notes, display_name(found.path), is_new))
     return ingested
@@ -85,11 +78,14 @@ def _relabelled(
     site: Site,
     connection: Connection,
     stored: RunDetail,
-    parsed: ParsedRun,
+    again: ReadRun,
     labels: Labels,
     in_force: Mapping[SeriesKey, Baseline],
 ) -> RunDetail:
     """A run that comes again with another SKU, fabric or cell is corrected, not doubled."""
+    if _labelling(again.judged.detail.run) == _labelling(stored.run):
+        return stored
+    parsed = again.parsed()
     labels = replace(labels, nodes=())  # the same nodes, perhaps in another order
     context = labels.over(stored_context(stored, parsed), parsed)
     fresh = judge(parsed, context, site.catalog, in_force)

@@ -4,10 +4,12 @@ import struct
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from functools import partial
 from itertools import cycle
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from canary import forked
 from canary.analysis.identify import Context
@@ -16,6 +18,7 @@ from canary.errors import InputError
 from canary.model.baselines import Baseline
 from canary.model.runs import Run, SeriesKey, Source
 from canary.model.table import ParsedRun, Row
+from canary.store import sizes
 from canary.store.lookup import chunks
 from canary.store.recording import Judged, fingerprint
 from canary.workflows.files import Found, Unread
@@ -31,9 +34,22 @@ _BATCH_BYTES = 32 << 20
 _MOST_READERS = 3  # With more, they wait for the store.
 
 
+# A ParsedRun takes several times as long to pickle as these and the stored form of its rows.
+_all_but_rows = attrgetter(*(each.name for each in fields(ParsedRun)[1:]))
+
+
+class ReadRun(NamedTuple):
+    entry: int  # its number among the entries
+    judged: Judged
+    facts: tuple[Any, ...]
+
+    def parsed(self) -> ParsedRun:
+        return ParsedRun(sizes.decode(self.judged.sizes), *self.facts)
+
+
 @dataclass(slots=True)
 class Batch:
-    runs: list[tuple[int, Judged]] = field(default_factory=list)  # with the number of its entry
+    runs: list[ReadRun] = field(default_factory=list)
     unread: Unread = field(default_factory=Unread)
     files: int = 0
     log_bytes: int = 0
@@ -75,7 +91,8 @@ def _read(
             if not log.runs:
                 batch.unread.add(found)
                 continue
-            batch.runs += ((number, each) for each in _judge_log(site, log, labels, in_force))
+            judged = zip(_judge_log(site, log, labels, in_force), log.runs, strict=True)
+            batch.runs += (ReadRun(number, each, _all_but_rows(run)) for each, run in judged)
             batch.log_bytes += len(log.packed.body)
         yield batch
 

@@ -110,10 +110,8 @@ def test_ctrl_c_ends_the_readers_in_silence(cli, sqlite_url, logs):
 def test_the_readers_of_a_killed_ingest_end_by_themselves(cli, sqlite_url, logs):
     with stalled(cli, sqlite_url, logs) as (ingest, readers):
         ingest.kill()
-        ingest.wait()
+        wait_for(lambda: readers and all(map(has_ended, readers)), "the readers to end")
         assert ingest.communicate() == ("", "")
-    assert readers
-    wait_for(lambda: all(map(has_ended, readers)), "the readers to end")
 
 
 def test_a_terminal_is_shown_a_progress_bar(sqlite_url, logs):
