@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from statistics import fmean
 
-from canary.config.reading import read_settings
-from canary.config.skus import CatalogSettings, Figure, Floors, Sku
+from canary.config.skus import CatalogSettings, Figure, Sku
 from canary.model.runs import ALL_REDUCE, SeriesKey, Topology
 from canary.resources import shipped
 
@@ -27,8 +26,13 @@ class Reference:
 
 @dataclass(frozen=True)
 class Catalog:
-    skus: Mapping[str, Sku]
-    floors: Floors
+    site: CatalogSettings
+
+    @cached_property
+    def skus(self) -> Mapping[str, Sku]:
+        """Read on first use. The site's come first, so that they can claim a device name."""
+        own = {name: _amended(_shipped().get(name), sku) for name, sku in self.site.skus.items()}
+        return own | {name: sku for name, sku in _shipped().items() if name not in own}
 
     def sku_of(self, device: str) -> str | None:
         """Whole names only: a bridged H100 PCIe pair reaches a quarter of an H100 SXM node."""
@@ -55,7 +59,7 @@ class Catalog:
         ceiling = path.ceiling(key.algorithm) if key.collective == ALL_REDUCE else None
         for figure in sku.figures:
             if _identity(figure) == (key.topology, key.algorithm, key.collective):
-                fraction = figure.floor or self.floors.published
+                fraction = figure.floor or self.site.floors.published
                 expected = fmean(_published_at(figure.busbw, size) for size in sizes)
                 source = f"{fraction:.0%} of {expected:.1f} GB/s ({figure.source})"
                 return Reference(round(fraction * expected, 2), source, ceiling)
@@ -70,8 +74,8 @@ class Catalog:
         if key.collective != ALL_REDUCE:
             return None
         if key.algorithm == "ring":
-            return self.floors.rail if path.gpus == 1 else self.floors.ring
-        return self.floors.untuned if key.algorithm == "auto" and path.port_rate else None
+            return self.site.floors.rail if path.gpus == 1 else self.site.floors.ring
+        return self.site.floors.untuned if key.algorithm == "auto" and path.port_rate else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,14 +136,13 @@ def plain_device_name(device: str) -> str:
 
 
 def load_catalog(site: CatalogSettings | None = None) -> Catalog:
-    site = site or CatalogSettings()
-    skus = {name: _amended(_shipped().get(name), entry) for name, entry in site.skus.items()}
-    # The site's come first, so that they can claim a device name.
-    return Catalog(skus | {n: sku for n, sku in _shipped().items() if n not in skus}, site.floors)
+    return Catalog(site or CatalogSettings())
 
 
 @cache
 def _shipped() -> dict[str, Sku]:
+    from canary.config.reading import read_settings
+
     files = sorted(shipped("baselines").glob("*.yaml"))
     return {file.stem: read_settings(file, Sku) for file in files}
 

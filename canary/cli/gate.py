@@ -37,7 +37,7 @@ def status(
 
     It exits 0 whatever it finds; scripts that must stop use a gate.
     """
-    nodes, why_not = inventory(session, cell)
+    nodes, why_not = inventory(session, cell, workflow="status")
     from canary.cli.gate_output import print_status
     from canary.workflows.status import status as read_status
 
@@ -69,7 +69,7 @@ def gate_cell(
         raise UsageError("--wait and --timeout are for --run", "Add --run.")
     if run:
         _fill_gaps(session, cell, _limit(session, timeout), wait=wait)
-    nodes, why_not = inventory(session, cell)
+    nodes, why_not = inventory(session, cell, workflow="gates")
     from canary.workflows import gates
 
     decision = gates.decide_cell(session.site, cell, nodes, why_not)

@@ -67,8 +67,8 @@ class Session:
         return connect(self.kube_context)
 
     @property
-    def is_connected(self) -> bool:
-        return "api" in self.__dict__
+    def has_connections(self) -> bool:
+        return "api" in self.__dict__ or "store" in self.__dict__
 
     def cluster(self, cell: str | None = None) -> tuple["Fleet", "Launcher"]:
         """For a command that launches or gates. Refuses a store that is not the cluster's."""

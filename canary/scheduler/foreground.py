@@ -77,8 +77,9 @@ def probe_now(
             waiter.await_removal()
     gpu_readings.attach(site)
     with site.store.read() as connection:
-        evidence = runs.for_batch(connection, batch, asked_at)
-        return Result(queue.of_batch(connection, batch), evidence, trouble)
+        asked = queue.of_batch(connection, batch)
+        wanted = {target for request in asked for target in request.targets}
+        return Result(asked, runs.launched_for(connection, wanted, asked_at), trouble)
 
 
 @dataclass(frozen=True, slots=True)

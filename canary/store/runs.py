@@ -1,7 +1,7 @@
 """Reads runs. No query here grows with the length of the history."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, Select, func, select
 
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Target, Verdict
-from canary.store import queue, sizes
+from canary.store import sizes
 from canary.store.lookup import among, could_be_id
 from canary.store.schema.runs import (
     node_states,
@@ -83,11 +83,9 @@ def search_ids(connection: Connection, where: RunFilter, limit: int | None = Non
     return list(connection.scalars(query))
 
 
-def for_batch(connection: Connection, batch: str, asked_at: datetime) -> list[Run]:
-    """The runs that count for a batch of requests, whoever launched them, oldest first."""
-    asked = queue.of_batch(connection, batch)
-    wanted = {target for request in asked for target in request.targets}
-    launched = select(runs.c.id).where(runs.c.at >= asked_at, runs.c.job_id.is_not(None))
+def launched_for(connection: Connection, wanted: Container[Target], since: datetime) -> list[Run]:
+    """The runs of these targets, whoever launched them, oldest first."""
+    launched = select(runs.c.id).where(runs.c.at >= since, runs.c.job_id.is_not(None))
     return [
         run
         for run in by_ids(connection, connection.scalars(launched))

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from sqlalchemy import MetaData, text
+from sqlalchemy import MetaData
 
 from canary.store.schema.base import metadata
 
@@ -15,8 +15,9 @@ def all_tables() -> MetaData:
 
 
 def schema_for_migrations() -> MetaData:
+    """A dialect's options wait in `info` until now, since naming one imports that dialect."""
     for table in all_tables().tables.values():
+        table.dialect_kwargs.update(table.info)
         for index in table.indexes:
-            if where := index.info.get("where"):
-                index.dialect_kwargs.update(sqlite_where=text(where), postgresql_where=text(where))
+            index.dialect_kwargs.update(index.info)
     return metadata

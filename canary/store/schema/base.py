@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    text,
 )
 
 metadata = MetaData(
@@ -50,8 +51,8 @@ def one_of(column: str, values: Iterable[str]) -> CheckConstraint:
 
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    """`schema_for_migrations` applies the condition, since that imports both dialects."""
-    return Index(name, *columns, unique=unique, info={"where": where})
+    condition = dict.fromkeys(("sqlite_where", "postgresql_where"), text(where))
+    return Index(name, *columns, unique=unique, info=condition)
 
 
 settings = Table(

@@ -28,7 +28,7 @@ logs = Table(
     Column("stored_at", Moment, nullable=False),
     Column("name", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),  # gzip
-    sqlite_autoincrement=True,
+    info={"sqlite_autoincrement": True},
 )
 
 series = Table(
@@ -117,7 +117,7 @@ runs = Table(
     Index(None, "cell", "at"),
     partial_index("ix_runs_log_id", "log_id", where="log_id IS NOT NULL"),
     partial_index("ix_runs_job_id", "job_id", where="job_id IS NOT NULL"),
-    sqlite_autoincrement=True,
+    info={"sqlite_autoincrement": True},
 )
 
 run_nodes = Table(
@@ -129,7 +129,7 @@ run_nodes = Table(
     Column("state_id", Integer, ForeignKey("node_states.id"), nullable=False),
     Column("target_id", Integer, ForeignKey("targets.id"), nullable=False),
     Index(None, "target_id", "at"),
-    sqlite_with_rowid=False,
+    info={"sqlite_with_rowid": False},
 )
 
 past_verdicts = Table(
@@ -146,5 +146,5 @@ past_verdicts = Table(
     Column("baseline_limit", Double),
     Column("baseline_id", Integer, ForeignKey("baselines.id")),
     Column("proven", Boolean, nullable=False),
-    sqlite_autoincrement=True,  # The highest id tells caches that a verdict has changed.
+    info={"sqlite_autoincrement": True},  # The highest id tells caches that a verdict has changed.
 )
