@@ -10,12 +10,14 @@ probes with simulated tables.
 - Latency: nodes that have registered without GPUs are given them, one every two seconds. The time
   runs from sending that patch until a watch shows a Job pinned to the node.
 - Requests: the API server's audit log. Compare with `--nodes 500`.
-- Memory: the process's high-water mark, after all that and after the work that ends a night.
+- Memory: the process's high-water mark, after all that and after the work that ends a night,
+  with every cell's drift.
 """
 
 import argparse
 import math
 import os
+import subprocess
 import tempfile
 import threading
 import time
@@ -24,6 +26,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import cycle
 from pathlib import Path
 
+from sqlalchemy import select
+
 from canary.clock import rfc3339
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
@@ -31,7 +35,8 @@ from canary.model.jobs import Request, Trigger
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
 from canary.nccl.probes import targets_of
 from canary.store import nights, queue, recording
-from tests.support.cluster import Cluster
+from canary.store.schema.drift import drift_checks
+from tests.support.cluster import CANARY, Cluster
 from tests.support.controlplane import control_plane
 from tests.support.histories import save_details
 from tests.support.installation import Installation
@@ -187,7 +192,17 @@ def end_a_night(cluster, scheduler):
     now = datetime.now(UTC)
     with store_of(cluster) as store, store.write() as connection:
         nights.start(connection, now, [], now)
-    wait_for(lambda: scheduler.log("night_ended"), "the night to end", 1800, 1)
+    (ended,) = wait_for(lambda: scheduler.log("night_ended"), "the night to end", 1800, 1)
+    # With a baseline in force, it works out every cell's drift.
+    approval = ("baseline", "approve", str(ended["proposed"][0]), "--by=benchmark", "--reason=load")
+    subprocess.run([CANARY, *approval], env=cluster.environment(), capture_output=True, check=True)
+
+    def has_checked_all():
+        with store_of(cluster) as store, store.read() as connection:
+            marks = connection.scalars(select(drift_checks.c.watermark)).all()
+        return marks and not any(mark.endswith("[]") for mark in marks)
+
+    wait_for(has_checked_all, "the cells' drift", 900, 2)
 
 
 def show(what, figure, target=""):
