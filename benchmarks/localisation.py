@@ -24,9 +24,9 @@ from statistics import median
 from scipy.stats import binomtest
 
 from benchmarks.modelled_cell import Effect, ModelledCell, Sweep
-from canary.analysis.scope import BLAMING, covers
 from canary.model.findings import Kind
 from canary.model.runs import Probe
+from canary.model.scope import BLAMING, covers
 
 Port = tuple[str, str]
 Tally = Counter[str]

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from canary.analysis.baselines import Sample, learn
-from canary.analysis.diagnosis import Diagnosis, diagnose
-from canary.analysis.planning import Conclusion, plan_after
+from canary.baselines.rules import Sample, learn
 from canary.config.site import Config
+from canary.findings.rules.diagnosis import Diagnosis, diagnose
 from canary.model.findings import Event, Finding
 from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import ALL_REDUCE, Judgement, Probe, Run, SeriesKey, Source, Target, Verdict
-from canary.nccl.probes import targets_of
+from canary.planning.plan import Conclusion, plan_after
+from canary.probes.jobs import targets_of
 
 CELL = "simulated"
 HEALTHY = 48.5
@@ -135,8 +135,12 @@ class ModelledCell:
             }
             requests = [request for request in requests if request.id not in plan.settled]
             if not requests:
-                records = (r for name in self.nodes for r in diagnosis.ledger.records_of(name))
-                sweep.in_doubt = [record.target for record in records if record.doubts]
+                records = (
+                    r for name in self.nodes for r in diagnosis.port_histories.records_of(name)
+                )
+                sweep.in_doubt = [
+                    record.target for record in records if record.unexplained_failures
+                ]
                 return sweep
             if plan.assignments:
                 sweep.rounds.append(plan.assignments)

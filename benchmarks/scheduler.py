@@ -33,7 +33,7 @@ from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
-from canary.nccl.probes import targets_of
+from canary.probes.jobs import targets_of
 from canary.store import nights, queue, recording
 from canary.store.schema.drift import drift_checks
 from tests.support.cluster import CANARY, Cluster

@@ -12,11 +12,11 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from benchmarks.year import CONFIG, FLEET, sweep
+from canary.baselines import approval
 from canary.catalog.catalog import load_catalog
 from canary.clock import VirtualClock
+from canary.site import Site
 from canary.store.database import Store, open_store
-from canary.workflows import baselines
-from canary.workflows.site import Site
 from tests.support.postgres import postgres_server
 
 _SQLITE = """SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name)
@@ -37,8 +37,8 @@ def bytes_per_run(url: str) -> float:
     with closing(open_store(url, simulated=True)) as store:
         site = Site(CONFIG, load_catalog(), store, VirtualClock(datetime(2026, 3, 1, tzinfo=UTC)))
         sweep(site, nodes)
-        for proposal in baselines.propose(site).proposed:
-            baselines.approve(site, proposal.id, "benchmark", "first night")
+        for proposal in approval.propose(site).proposed:
+            approval.approve(site, proposal.id, "benchmark", "first night")
         before, count = size(store), 0
         for _ in range(10):
             site.clock.sleep(86_400)

@@ -7,22 +7,22 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from threading import Event
 
+from canary.baselines import approval
 from canary.catalog.catalog import load_catalog
 from canary.clock import SystemClock, VirtualClock
 from canary.config.site import Config
+from canary.dispatch.foreground import Errand, probe_now
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
 from canary.model.runs import Judgement, Probe, RunDetail, Source, Verdict
-from canary.nccl.probes import targets_of
-from canary.scheduler.drift import DriftWatcher
-from canary.scheduler.foreground import Errand, probe_now
+from canary.probes.jobs import targets_of
+from canary.site import Site
 from canary.store import backups, recording, runs
 from canary.store.baselines import in_force
 from canary.store.database import Store, open_store
-from canary.workflows import baselines
-from canary.workflows.site import Site
+from canary.triggers.drift_refresh import DriftWatcher
 from tests.support.histories import save_details
 from tests.support.objects import SITE
 
@@ -60,8 +60,8 @@ def fill(url: str, nights: int) -> None:
                 return
         site = Site(CONFIG, load_catalog(), store, VirtualClock(first))
         sweep(site, FLEET[:CELL_SIZE])
-        for proposal in baselines.propose(site).proposed:
-            baselines.approve(site, proposal.id, "benchmark", "first night")
+        for proposal in approval.propose(site).proposed:
+            approval.approve(site, proposal.id, "benchmark", "first night")
         _add_nights(store, [first + timedelta(days=number) for number in range(1, nights + 1)])
 
 

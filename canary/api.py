@@ -17,9 +17,9 @@ def judge_log(
     text: str, *, sku: str | None = None, fabric: str | None = None, algorithm: str | None = None
 ) -> list[Judgement]:
     """Each run's verdict against the shipped catalog's floor. It uses no store, so no baseline."""
-    from canary.analysis.identify import Context
-    from canary.analysis.verdict import judge
     from canary.catalog.catalog import load_catalog
+    from canary.verdicts.rules.identify import Context
+    from canary.verdicts.rules.judge import judge
 
     context = Context(
         SystemClock().now(), Source.INGEST, sku=sku, fabric=fabric, algorithm=algorithm

@@ -13,9 +13,11 @@ from canary.cli.main import execute
 from canary.cli.session import Session
 from canary.clock import VirtualClock
 from canary.config.site import Config
+from canary.site import Site
 from canary.store.database import open_store
-from canary.workflows.site import Site
 from tests.support.postgres import postgres_server
+
+pytest_plugins = ["tests.support.cluster_fixtures"]
 
 settings.register_profile(
     "seeded",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from statistics import fmean
 
-from canary.config.skus import CatalogSettings, Figure, Sku
+from canary.config.skus import CatalogSettings, PublishedFigure, Sku
 from canary.model.runs import ALL_REDUCE, SeriesKey, Topology
 from canary.resources import shipped
 
@@ -155,7 +155,7 @@ def _amended(original: Sku | None, change: Sku) -> Sku:
     return original.model_copy(update={**given, "figures": tuple(figures.values())})
 
 
-def _identity(figure: Figure) -> tuple[str, str, str]:
+def _identity(figure: PublishedFigure) -> tuple[str, str, str]:
     return figure.topology, figure.algorithm, figure.collective
 
 

@@ -49,7 +49,7 @@ def propose(
     ] = False,
 ) -> Exit:
     """Propose baselines from each node's latest runs. Exits 3 if none can be proposed."""
-    from canary.workflows import baselines
+    from canary.baselines import approval as baselines
 
     result = baselines.propose(
         session.site,
@@ -116,9 +116,9 @@ def list_baselines(
 @command(group, "show")
 def show_baseline(session: Session, baseline_id: Id) -> None:
     """Show a baseline: its figure at each size, its runs, and who did what to it."""
+    from canary.baselines.approval import require
     from canary.config.base import format_size
     from canary.store import baselines
-    from canary.workflows.baselines import require
 
     with session.store.read() as connection:
         baseline = require(connection, baseline_id)
@@ -153,7 +153,7 @@ def approve(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")],
 ) -> None:
     """Put a baseline in force. Approving an earlier version goes back to it."""
-    from canary.workflows import baselines
+    from canary.baselines import approval as baselines
 
     baseline, replaced = baselines.approve(session.site, baseline_id, by, reason)
 
@@ -179,7 +179,7 @@ def retire(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
 ) -> None:
     """Take a baseline out of force, or turn a proposal down. Floors still apply."""
-    from canary.workflows import baselines
+    from canary.baselines import approval as baselines
 
     baseline = baselines.retire(session.site, baseline_id, by or login(), reason)
     session.report(_payload([baseline]), lambda: _print_baselines([baseline]))
@@ -196,9 +196,9 @@ def export(
     ] = None,
 ) -> None:
     """Print baselines as YAML."""
+    from canary.baselines.approval import require
+    from canary.baselines.files import to_yaml
     from canary.store import baselines
-    from canary.workflows.baseline_files import to_yaml
-    from canary.workflows.baselines import require
 
     with session.store.read() as connection:
         chosen = [require(connection, each) for each in dict.fromkeys(baseline_ids or ())]
@@ -224,7 +224,7 @@ def import_baselines(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
 ) -> None:
     """Read baselines from YAML, as proposals. Importing a file again adds nothing."""
-    from canary.workflows.baseline_files import import_file
+    from canary.baselines.files import import_file
 
     approval = None if by is None and reason is None else (by or "", reason or "")
     imported = import_file(session.site, file, approval)

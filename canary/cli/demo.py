@@ -36,8 +36,8 @@ def demo(
     from contextlib import closing
 
     from canary.demo.story import Story
+    from canary.operations.status import finding_json
     from canary.store.database import open_store
-    from canary.workflows.status import finding_json
 
     if keep and keep.exists():
         raise UsageError(f"{keep} exists already", "Give --keep a new file's name.")

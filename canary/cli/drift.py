@@ -55,9 +55,9 @@ def show(
     A loss of a whole cell or rail closes the cell's gate, until it recovers, a new baseline is
     approved, or `canary drift ack` accepts it. Exits 0 whatever it finds.
     """
-    from canary.analysis.drift.table import rows
     from canary.cli import drift_view
-    from canary.workflows.drift import DriftFilter, survey
+    from canary.drift.review import DriftFilter, survey
+    from canary.drift.rules.table import rows
 
     if as_csv and session.as_json:
         raise UsageError("--csv and --json both ask for standard output", "Give one of them.")
@@ -81,7 +81,7 @@ def ack(
     ] = None,
 ) -> None:
     """Accept the drift that closes a cell's gate. A further loss closes it again."""
-    from canary.workflows.drift_gate import acknowledge
+    from canary.drift.gate import acknowledge
 
     accepted = acknowledge(session.site, cell, by, reason)
 
@@ -104,7 +104,7 @@ def report(
     With a configuration and a cluster it holds the gates' real answers. Without them it is made
     from the store alone, and no gate is open.
     """
-    from canary.web.report import write_report
+    from canary.report.file import write_report
 
     try:
         fleet = session.cluster()[0] if session.config.pools else None

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from canary.analysis.drift import wording
-from canary.analysis.drift.robust import group_quantiles
-from canary.analysis.drift.table import Row
 from canary.cli.output import print_csv, print_table, say
 from canary.clock import rfc3339
+from canary.drift.review import DriftSurvey
+from canary.drift.rules import wording
+from canary.drift.rules.robust import group_quantiles
+from canary.drift.rules.table import DriftRow
 from canary.model.drift import Drift, Extent
-from canary.workflows.drift import Survey
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 30
@@ -21,8 +21,8 @@ _SUBJECT = ("cell", "sku", "topology", "collective", "dtype", "algorithm", "size
 
 @dataclass(frozen=True, slots=True)
 class DriftView:
-    survey: Survey
-    rows: list[Row]
+    survey: DriftSurvey
+    rows: list[DriftRow]
     simulated: bool
 
     def payload(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class DriftView:
         ]
 
 
-def print_nights(rows: list[Row]) -> None:
+def print_nights(rows: list[DriftRow]) -> None:
     print_csv(
         [*_SUBJECT, "baseline", "night", "runs", "change_pct"],
         (
@@ -124,7 +124,7 @@ def _finding(drift: Drift) -> dict[str, Any]:
     }
 
 
-def _series(row: Row) -> dict[str, Any]:
+def _series(row: DriftRow) -> dict[str, Any]:
     return {
         **_subject(row),
         "nodes": row.nodes,
@@ -142,7 +142,7 @@ def _series(row: Row) -> dict[str, Any]:
     }
 
 
-def _subject(row: Row) -> dict[str, str | None]:
+def _subject(row: DriftRow) -> dict[str, str | None]:
     subject = row.subject
     known = subject._asdict() | (subject.key._asdict() if subject.key else {})
     return {name: known.get(name) or None for name in _SUBJECT}
@@ -162,7 +162,7 @@ def _telling_apart(subjects: list[dict[str, str | None]]) -> list[str]:
     return named
 
 
-def _sparkline(row: Row, first: int, last: int) -> str:
+def _sparkline(row: DriftRow, first: int, last: int) -> str:
     """All rows share the time axis. A dot is a stretch without runs."""
     days = round((last - first) / 86_400) + 1
     width = min(_SPARK_WIDTH, days)

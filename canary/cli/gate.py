@@ -37,9 +37,9 @@ def status(
 
     It exits 0 whatever it finds; scripts that must stop use a gate.
     """
-    nodes, why_not = inventory(session, cell, workflow="status")
+    nodes, why_not = inventory(session, cell)
     from canary.cli.gate_output import print_status
-    from canary.workflows.status import status as read_status
+    from canary.operations.status import status as read_status
 
     if why_not and session.config.pools:
         session.progress(f"{why_not} Only what the store has is counted.")
@@ -69,8 +69,8 @@ def gate_cell(
         raise UsageError("--wait and --timeout are for --run", "Add --run.")
     if run:
         _fill_gaps(session, cell, _limit(session, timeout), wait=wait)
-    nodes, why_not = inventory(session, cell, workflow="gates")
-    from canary.workflows import gates
+    nodes, why_not = inventory(session, cell)
+    from canary.gates import cell as gates
 
     decision = gates.decide_cell(session.site, cell, nodes, why_not)
     return _report(session, gates.record(session.site, decision))
@@ -98,8 +98,8 @@ def gate_node(
     """
     from canary.cli.probing import show_progress
     from canary.cluster.inventory import ClusterFleet
-    from canary.scheduler import returning
-    from canary.scheduler.selection import Selection
+    from canary.enforce import returning
+    from canary.planning.selection import Selection
 
     limit = _limit(session, timeout)
     fleet, launcher = session.cluster()
@@ -131,7 +131,7 @@ def gate_history(
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The newest so many.")] = 20,
 ) -> None:
     """List recorded decisions, newest first. With --json, each has its reasons and evidence."""
-    from canary.workflows import gates
+    from canary.gates import cell as gates
 
     found = gates.history(session.site, name, limit)
     rows = [
@@ -161,8 +161,8 @@ def waive(
     revoke: Annotated[int | None, typer.Option(metavar="ID", help="End this waiver now.")] = None,
 ) -> None:
     """Excuse a finding, a node or a port from the gates, for a limited time."""
-    from canary.analysis.waiving import describe
-    from canary.workflows import waivers
+    from canary.findings import waivers
+    from canary.findings.rules.waiving import describe
 
     granting = finding is not None or any((node, rail, by, reason, duration))
     if granting + listing + (revoke is not None) > 1:
@@ -188,8 +188,8 @@ def _limit(session: Session, timeout: str | None) -> timedelta:
 
 def _fill_gaps(session: Session, cell: str, limit: timedelta, *, wait: bool) -> None:
     from canary.cli.probing import probe_and_act
-    from canary.scheduler.foreground import Errand
-    from canary.workflows import gates
+    from canary.dispatch.foreground import Errand
+    from canary.gates import cell as gates
 
     fleet, launcher = session.cluster(cell)
     clock = session.site.clock

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from canary.analysis.waiving import describe
 from canary.cli.output import print_table, say
 from canary.cli.run_output import node_list
 from canary.clock import rfc3339
+from canary.findings.rules.waiving import describe
 from canary.model.decisions import Answer, Decision, Objection
 from canary.model.findings import Finding
 
 if TYPE_CHECKING:
-    from canary.workflows.status import Status
+    from canary.operations.status import Status
 
 _MOST_LINES = 10
 
@@ -45,16 +45,16 @@ def print_status(status: "Status") -> None:
         say("\nNo finding is open.")
     for finding, waiver in status.waived:
         say(f"\nFinding {finding.id}, waived: {finding.summary}\n  {describe(waiver)}")
-    if status.doubts:
+    if status.unexplained_failures:
         say("\nCannot tell yet; `canary run --node NODE` retests with other partners:")
         print_table(
             ("NODES", "PROBE", "RAIL", "REASONS", "RUNS"),
             (
                 (node_list(d.nodes), d.probe, d.rail, ",".join(d.reasons), _ids(d.evidence))
-                for d in status.doubts[:_MOST_LINES]
+                for d in status.unexplained_failures[:_MOST_LINES]
             ),
         )
-        if more := len(status.doubts[_MOST_LINES:]):
+        if more := len(status.unexplained_failures[_MOST_LINES:]):
             say(f"And {more} more; --json lists them all.")
     say()
     for sentence in (*status.scheduler.warnings, status.silicon):

@@ -12,14 +12,14 @@ from canary.cli.progress import progress_bar
 from canary.cli.run_output import explain, print_judged, row_json, run_json, tally
 from canary.cli.session import Session
 from canary.errors import Exit, InputError, UsageError
+from canary.inputs.dates import DateOrder
 from canary.model.runs import Verdict, worst
 from canary.model.table import Half, ParsedRun
 from canary.wording import some_of
-from canary.workflows.dates import DateOrder
 
 if TYPE_CHECKING:
-    from canary.workflows.files import Unread
-    from canary.workflows.ingest import Ingested
+    from canary.ingest.importing import Ingested
+    from canary.inputs.files import Unread
 
 app = typer.Typer()
 
@@ -34,8 +34,8 @@ def parse(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every row as CSV.")] = False,
 ) -> Exit:
     """Read logs of nccl-tests and store nothing. Exits 0 if any run was found."""
+    from canary.inputs.files import Unread, display_name, find_files, read_blocks
     from canary.nccl.parse import parse_blocks
-    from canary.workflows.files import Unread, display_name, find_files, read_blocks
 
     found_runs: list[tuple[str, ParsedRun]] = []
     unread = Unread()
@@ -89,10 +89,10 @@ def ingest(
     ] = None,
 ) -> Exit:
     """Store and judge logs made elsewhere. Ingesting a run again adds nothing."""
-    from canary.workflows.files import find_files
-    from canary.workflows.index import Index, read_index
-    from canary.workflows.ingest import ingest as ingest_files
-    from canary.workflows.labels import read_labels
+    from canary.ingest.importing import ingest as ingest_files
+    from canary.ingest.index import Index, read_index
+    from canary.ingest.labels import read_labels
+    from canary.inputs.files import find_files
 
     if not (paths or index):
         raise UsageError("Nothing to ingest", "Name logs, a folder, - or --index FILE.csv.")

@@ -75,14 +75,14 @@ def doctor(
     It exits 1 if a check failed, and 3 if one could not be made.
     """
     from canary.install.doctor.checks import overall
-    from canary.install.doctor.examination import Examination
+    from canary.install.doctor.examination import Checkup
     from canary.install.placeholders import require_filled_in
 
     if node and no_pod:
         raise UsageError("--node chooses where the pod runs", "Leave out --node or --no-pod.")
     session.require_pools()
     require_filled_in(session.config)
-    examination = Examination(
+    examination = Checkup(
         session.config,
         session.clock,
         connect=lambda: session.api,

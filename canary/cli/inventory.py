@@ -1,7 +1,6 @@
 """The cluster's nodes, for the commands that also answer without a cluster."""
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any
 
 from canary.cli.session import Session
@@ -10,16 +9,13 @@ from canary.forked import ahead
 from canary.model.nodes import Node
 
 
-def inventory(
-    session: Session, cell: str | None, *, workflow: str = "site"
-) -> tuple[Sequence[Node] | None, str]:
+def inventory(session: Session, cell: str | None) -> tuple[Sequence[Node] | None, str]:
     """The nodes; or None, and why there are none to be had.
 
     The caller's module of `canary.workflows`, and the store, load while the cluster is read.
     """
     fork = bool(session.config_path) and not session.has_connections
     with ahead(lambda: _ask(session, cell), fork=fork) as answers:
-        import_module(f"canary.workflows.{workflow}")
         session.config = next(answers)
         if not session.config.pools:
             return None, "No configuration with pools was given."

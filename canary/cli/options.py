@@ -16,6 +16,6 @@ def duration(option: str, text: str) -> timedelta:
 
 def since(text: str, now: datetime) -> datetime:
     """A length of time back from now, or a date."""
-    from canary.workflows.dates import parse_since
+    from canary.inputs.dates import parse_since
 
     return parse_since(text, now)

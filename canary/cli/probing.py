@@ -13,19 +13,19 @@ from canary.model.nodes import Fleet, Node
 from canary.model.runs import Verdict
 
 if TYPE_CHECKING:
+    from canary.dispatch.dispatcher import Tick
+    from canary.dispatch.foreground import Errand, ProbeResult
     from canary.launch import Launcher
-    from canary.scheduler.dispatch import Tick
-    from canary.scheduler.foreground import Errand, Result
 
 _MOST_LINES_PER_STEP = 8
 
 
 def probe_and_act(
     session: Session, fleet: Fleet, launcher: "Launcher", errand: "Errand"
-) -> "Result":
+) -> "ProbeResult":
     """Probe in the cluster, and let each node show its conclusion while others still run."""
-    from canary.scheduler.acting import act
-    from canary.scheduler.foreground import probe_now
+    from canary.dispatch.foreground import probe_now
+    from canary.enforce.acting import act
 
     seen = _LastSeen(fleet)
     shown: set[int] = set()

@@ -20,7 +20,7 @@ from canary.model.nodes import Node
 from canary.model.runs import Probe, Target
 
 if TYPE_CHECKING:
-    from canary.scheduler.selection import Selection
+    from canary.planning.selection import Selection
 
 app = typer.Typer()
 
@@ -47,9 +47,9 @@ def run(
 
     It exits 0 only if every selected node passed. A node left untested makes it 3.
     """
-    from canary.scheduler.foreground import Errand
-    from canary.scheduler.selection import Selection
-    from canary.workflows import drift_gate
+    from canary.dispatch.foreground import Errand
+    from canary.drift import gate as drift_gate
+    from canary.planning.selection import Selection
 
     limit = options.duration("--timeout", timeout)
     selection = Selection(node or (), cell, rail or (), probe or ())
@@ -94,10 +94,10 @@ def _targets(
 def _run_locally(session: Session, limit: timedelta, *, wait: bool, dry_run: bool) -> Exit:
     import shlex
 
+    from canary.dispatch.foreground import Errand, probe_now
     from canary.launch.local import LocalMachine
     from canary.model.jobs import Assignment
-    from canary.nccl.probes import build_job
-    from canary.scheduler.foreground import Errand, probe_now
+    from canary.probes.jobs import build_job
 
     machine = LocalMachine(session.config, session.site.catalog)
     (node,) = nodes = machine.nodes()
@@ -121,7 +121,7 @@ def _dry_run(session: Session, selection: "Selection") -> Exit:
 
     from canary.cluster.errors import NoClusterError
     from canary.cluster.inventory import ClusterFleet
-    from canary.scheduler import preview
+    from canary.dispatch import preview
 
     config = session.config
     try:

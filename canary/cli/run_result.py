@@ -12,7 +12,7 @@ from canary.model.nodes import Node
 from canary.model.runs import Verdict
 
 if TYPE_CHECKING:
-    from canary.scheduler.foreground import Result
+    from canary.dispatch.foreground import ProbeResult
 
 _MOST_NOTES = 10
 
@@ -25,10 +25,10 @@ class _Conclusion(NamedTuple):
     tested: bool
 
 
-def report_result(session: Session, result: "Result", fleet: Sequence[Node]) -> Exit:
+def report_result(session: Session, result: "ProbeResult", fleet: Sequence[Node]) -> Exit:
+    from canary.findings.waivers import standing
+    from canary.operations.status import finding_json
     from canary.store import runs
-    from canary.workflows.status import finding_json
-    from canary.workflows.waivers import standing
 
     doubtful = [run.id for run in result.runs if run.verdict is not Verdict.PASS]
     with session.store.read() as connection:
@@ -60,7 +60,7 @@ def report_result(session: Session, result: "Result", fleet: Sequence[Node]) -> 
 
 
 def _print(
-    result: "Result",
+    result: "ProbeResult",
     notes: Mapping[int, Sequence[str]],
     conclusions: Sequence[_Conclusion],
     findings: Sequence[Finding],

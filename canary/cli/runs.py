@@ -76,9 +76,9 @@ def list_runs(
 @command(group, "show")
 def show_run(session: Session, run_id: RunId) -> None:
     """Show one run: its verdict and why, its table, and what was launched."""
-    from canary.analysis.identify import judged_rows
+    from canary.gpu_health import readings as gpu_readings
     from canary.store import jobs, runs
-    from canary.workflows import gpu_readings
+    from canary.verdicts.rules.identify import judged_rows
 
     with session.store.read() as connection:
         detail = _detail(connection, run_id)
@@ -150,8 +150,8 @@ def rejudge(
 
     A run whose verdict changes keeps the earlier one on record.
     """
+    from canary.ingest.rejudge import rejudge as rejudge_runs
     from canary.store.runs import RunFilter, by_ids, search_ids
-    from canary.workflows.rejudge import rejudge as rejudge_runs
 
     if bool(run_ids) == bool(cell or sku or since or every_run):
         raise UsageError("Which runs?", "Give either ids, or --cell, --sku, --since or --all.")

@@ -21,18 +21,18 @@ def serve(
     ] = "127.0.0.1:8080",
 ) -> None:
     """Run the scheduler: probe on a join, a reboot or a flap, and every night."""
-    from canary.scheduler.service import Service
-    from canary.web import server
+    from canary.server import http
+    from canary.server.service import Service
 
     session.require_pools()
     for pool in session.config.pools:
         session.config.image_of(pool)
-    with server.listen_on(listen) as listener:
+    with http.listen_on(listen) as listener:
         if session.store.simulated:
             raise StoreError(
                 "This store holds simulated runs", "Name another with --db or CANARY_DB."
             )
-        server.serve(Service(session.site, session.api), listener)
+        http.serve(Service(session.site, session.api), listener)
 
 
 @command(app, "pause")
@@ -44,7 +44,7 @@ def pause(
     ] = None,
 ) -> None:
     """Launch no probe until `canary resume`. Running ones finish, and requests keep waiting."""
-    from canary.workflows import scheduler_state
+    from canary.gates import scheduler_state
 
     _require_the_clusters_store(session)
     paused = scheduler_state.pause(session.site, by or login(), reason)
@@ -56,7 +56,7 @@ def pause(
 @command(app, "resume")
 def resume(session: Session) -> None:
     """Launch probes again, after `canary pause`."""
-    from canary.workflows import scheduler_state
+    from canary.gates import scheduler_state
 
     _require_the_clusters_store(session)
     was_paused = scheduler_state.resume(session.site)

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from canary.config.site import Config
     from canary.launch import Launcher
     from canary.model.nodes import Fleet
+    from canary.site import Site
     from canary.store.database import Store
-    from canary.workflows.site import Site
 
 
 class Session:
@@ -56,7 +56,7 @@ class Session:
     @cached_property
     def site(self) -> "Site":
         from canary.catalog.catalog import load_catalog
-        from canary.workflows.site import Site
+        from canary.site import Site
 
         return Site(self.config, load_catalog(self.config.catalog), self.store, self.clock)
 

@@ -15,9 +15,9 @@ from canary.cli.session import Session
 from canary.errors import Exit
 
 if TYPE_CHECKING:
-    from canary.analysis.capacity import Fit
+    from canary.capacity.rules import Fit
+    from canary.gpu_health.health import Health
     from canary.model.nodes import Node
-    from canary.workflows.health import Health
 
 app = typer.Typer()
 
@@ -43,9 +43,9 @@ def health(
 
     It exits 0 if all are healthy, 1 for a fault, and 3 if something needed is not measured.
     """
-    from canary.workflows.gpu_readings import gpu_json
-    from canary.workflows.health import health as read_health
-    from canary.workflows.status import finding_json
+    from canary.gpu_health.health import health as read_health
+    from canary.gpu_health.readings import gpu_json
+    from canary.operations.status import finding_json
 
     found = read_health(session.site, _nodes(session), cell, node or (), metrics or ())
     payload = {
@@ -77,7 +77,7 @@ def quarantine(
     It exits 1 if --drain left pods on the node, which stays quarantined.
     """
     from canary.cluster.drain import drain as drain_node
-    from canary.workflows.quarantine import quarantine as take_out
+    from canary.enforce.quarantine import quarantine as take_out
 
     limit = options.duration("--timeout", timeout)
     done = take_out(session.site, session.api, node, reason, uuid)
@@ -116,9 +116,9 @@ def capacity(
 
     With --fits it exits 0 for yes, 1 for no and 3 for unknown; otherwise 0.
     """
-    from canary.analysis.capacity import fit
-    from canary.web.capacity import sections
-    from canary.workflows.capacity import pool_json, review
+    from canary.capacity.review import pool_json, review
+    from canary.capacity.rules import fit
+    from canary.report.capacity import sections
 
     found = review(session.site, _nodes(session), cell, metrics or ())
     fitting = fit(found.pools, fits) if fits else None
@@ -166,8 +166,8 @@ def _fit_json(fit: "Fit", gpus: int) -> dict[str, Any]:
 
 
 def _print_health(found: "Health", every: bool) -> None:
-    from canary.analysis.silicon import faults_of, not_measured, remarks_on
     from canary.cli.gate_output import print_finding
+    from canary.gpu_health.rules.readings import faults_of, not_measured, remarks_on
 
     rows = [
         (gpu.node, gpu.index, gpu.uuid, found.verdict_of(gpu), gpu.temperature, "; ".join(said))

@@ -10,7 +10,7 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 GBps = Annotated[float, Field(gt=0)]
 
 
-class Figure(Settings):
+class PublishedFigure(Settings):
     """What a healthy system is published to reach."""
 
     topology: Annotated[
@@ -47,7 +47,7 @@ class Sku(Settings):
     )
     hbm_rate: GBps | None = Field(default=None, description="One GPU's memory bandwidth in GB/s.")
     peak_source: str = Field(default="", description="Where `peakTflops` and `hbmRate` come from.")
-    figures: tuple[Figure, ...] = Field(default=(), description="Healthy figures.")
+    figures: tuple[PublishedFigure, ...] = Field(default=(), description="Healthy figures.")
 
 
 class Floors(Settings):

@@ -9,17 +9,17 @@ from canary.clock import VirtualClock
 from canary.config.gating import FindingSettings
 from canary.config.pools import Pool, Rail
 from canary.config.site import Config
+from canary.dispatch.foreground import Errand, ProbeResult, probe_now
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
 from canary.model.runs import Probe, Target
-from canary.nccl.probes import targets_of
-from canary.scheduler.foreground import Errand, Result, probe_now
+from canary.probes.jobs import targets_of
+from canary.site import Site
 from canary.store import events
 from canary.store.database import Store
-from canary.workflows.site import Site
 
 _NODES_PER_LEAF = 4
 _POLL_S = 15
@@ -65,11 +65,11 @@ class SimulatedSite:
             for number in range(size)
         ]
 
-    def sweep(self, probes: Collection[Probe] = tuple(Probe)) -> Result:
+    def sweep(self, probes: Collection[Probe] = tuple(Probe)) -> ProbeResult:
         every = {n.name: targets_of(self.pool, n.name, probes) for n in self.cluster.members}
         return self.probe(every, Trigger.NIGHTLY)
 
-    def probe(self, targets: Mapping[str, Sequence[Target]], trigger: Trigger) -> Result:
+    def probe(self, targets: Mapping[str, Sequence[Target]], trigger: Trigger) -> ProbeResult:
         errand = Errand(targets, trigger)
         return probe_now(self.site, self.cluster, self.cluster, errand, poll_s=_POLL_S)
 

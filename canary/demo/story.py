@@ -6,15 +6,18 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from canary.baselines import approval
 from canary.demo.cells import SimulatedSite
+from canary.drift import gate as drift_gate
+from canary.findings import waivers
+from canary.gates import cell as gates
 from canary.model.baselines import Baseline
 from canary.model.decisions import Decision
 from canary.model.findings import Finding
 from canary.model.jobs import Trigger
 from canary.model.runs import Probe, Run
+from canary.report.file import write_report
 from canary.store.database import Store
-from canary.web.report import write_report
-from canary.workflows import baselines, drift_gate, gates, waivers
 
 NIGHTS = 60
 CELL, NEW_CELL = "sim-a", "sim-b"
@@ -105,8 +108,8 @@ class Story:
         self._tell(Scene(self._night, text, of_port, findings, self._gate(CELL)))
 
     def _approve_baselines(self, **selection: Any) -> list[Baseline]:
-        proposed = baselines.propose(self._site, **selection).proposed
-        return [baselines.approve(self._site, each.id, _BY, "as measured")[0] for each in proposed]
+        proposed = approval.propose(self._site, **selection).proposed
+        return [approval.approve(self._site, each.id, _BY, "as measured")[0] for each in proposed]
 
     def _sweep_until(self, night: int) -> None:
         """Stops just before that night's sweep."""

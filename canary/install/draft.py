@@ -13,7 +13,7 @@ from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.errors import ClusterError
 from canary.install.placeholders import FILL_IN
-from canary.install.survey import EFA, GpuNode, Kind, gpu_nodes, kinds_of, topology_labels
+from canary.install.survey import EFA, GpuNode, NodeGroup, gpu_nodes, kinds_of, topology_labels
 from canary.wording import some_of
 
 _NO_DIGEST = "sha256:" + "0" * 64
@@ -26,7 +26,7 @@ class Gap(NamedTuple):
 
 
 @dataclass(slots=True)
-class Draft:
+class ConfigDraft:
     lines: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
@@ -49,14 +49,14 @@ class Draft:
         self.lines += lines
 
 
-def draft_config(api: Api, catalog: Catalog) -> Draft:
+def draft_config(api: Api, catalog: Catalog) -> ConfigDraft:
     nodes = gpu_nodes(api.items(path_of("Node")))
     if not nodes:
         raise ClusterError(
             f"No node of the cluster at {api.server} offers a GPU or has a GPU product label",
             "Check --context, and that the device plugin and GPU Feature Discovery run.",
         )
-    draft = Draft()
+    draft = ConfigDraft()
     draft.add(
         "# Drafted by `canary init`. docs/configuration.md has every setting.",
         "",
@@ -90,7 +90,7 @@ def draft_config(api: Api, catalog: Catalog) -> Draft:
     return draft
 
 
-def _runtime_class(draft: Draft, api: Api, nodes: list[GpuNode]) -> None:
+def _runtime_class(draft: ConfigDraft, api: Api, nodes: list[GpuNode]) -> None:
     if not any(node.gpu_resource.startswith("nvidia.com/") for node in nodes):
         draft.add("runtimeClass: null")
         return
@@ -107,7 +107,7 @@ def _runtime_class(draft: Draft, api: Api, nodes: list[GpuNode]) -> None:
         draft.gap("runtimeClass", note, "runtimeClass: null")
 
 
-def _labels(draft: Draft, nodes: list[GpuNode]) -> None:
+def _labels(draft: ConfigDraft, nodes: list[GpuNode]) -> None:
     cell, leaf = topology_labels(nodes)
     draft.add("", "labels:")
     for key, label, meaning, without in (
@@ -122,7 +122,7 @@ def _labels(draft: Draft, nodes: list[GpuNode]) -> None:
         draft.gap(f"labels.{key}", note, f"  {key}: {json.dumps(label)}")
 
 
-def _pool(draft: Draft, kind: Kind, catalog: Catalog, names: list[str]) -> None:
+def _pool(draft: ConfigDraft, kind: NodeGroup, catalog: Catalog, names: list[str]) -> None:
     key, first = f"pools[{len(names)}]", kind.nodes[0]
     product = first.product[1] if first.product else ""
     sku = catalog.sku_of(product)
@@ -157,7 +157,7 @@ def _pool(draft: Draft, kind: Kind, catalog: Catalog, names: list[str]) -> None:
         draft.gap(f"{key}.tolerations", note, f"    # tolerations: {json.dumps(tolerations)}")
 
 
-def _gpus(draft: Draft, key: str, kind: Kind, in_full_node: int | None) -> int:
+def _gpus(draft: ConfigDraft, key: str, kind: NodeGroup, in_full_node: int | None) -> int:
     gpus = kind.gpus or in_full_node or 1
     doubts = []
     if not kind.gpus:
@@ -174,7 +174,7 @@ def _gpus(draft: Draft, key: str, kind: Kind, in_full_node: int | None) -> int:
     return gpus
 
 
-def _network(draft: Draft, key: str, kind: Kind, gpus: int, link: str) -> None:
+def _network(draft: ConfigDraft, key: str, kind: NodeGroup, gpus: int, link: str) -> None:
     rdma = kind.rdma
     if not rdma:
         note = (

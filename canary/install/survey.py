@@ -48,7 +48,7 @@ class GpuNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class NodeGroup:
     """Nodes that could be one pool."""
 
     selector: Mapping[str, str]
@@ -78,7 +78,7 @@ def gpu_nodes(raw_nodes: Iterable[Json]) -> list[GpuNode]:
     return [node for node in map(_read, raw_nodes) if node]
 
 
-def kinds_of(nodes: Iterable[GpuNode]) -> list[Kind]:
+def kinds_of(nodes: Iterable[GpuNode]) -> list[NodeGroup]:
     """The narrowest selectors first, since a node belongs to the first pool that matches."""
     groups: dict[tuple[str, object], list[GpuNode]] = defaultdict(list)
     for node in nodes:
@@ -90,11 +90,11 @@ def kinds_of(nodes: Iterable[GpuNode]) -> list[Kind]:
         for node in members:
             by_type[node.labels.get(_INSTANCE_TYPE)].append(node)
         typed = [
-            Kind(selector | ({_INSTANCE_TYPE: name} if name else {}), of_type)
+            NodeGroup(selector | ({_INSTANCE_TYPE: name} if name else {}), of_type)
             for name, of_type in by_type.items()
         ]
         alike = len({(kind.gpus, tuple(kind.rdma)) for kind in typed}) == 1
-        kinds += [Kind(selector, members)] if alike and selector else typed
+        kinds += [NodeGroup(selector, members)] if alike and selector else typed
     return sorted(kinds, key=lambda kind: (-len(kind.selector), sorted(kind.selector.items())))
 
 

@@ -14,14 +14,14 @@ Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 
-class Labels(NamedTuple):
+class TextColumn(NamedTuple):
     """A column of text. `names` is sorted, and an empty name stands for one that is not known."""
 
     names: tuple[str, ...]
     codes: Ints
 
     @classmethod
-    def of(cls, texts: list[str], index: Ints) -> "Labels":
+    def of(cls, texts: list[str], index: Ints) -> "TextColumn":
         """The column `texts[index]`."""
         used = np.flatnonzero(np.bincount(index, minlength=len(texts)))
         names = sorted({texts[position] for position in used})
@@ -40,9 +40,9 @@ class History:
     # One value for each run.
     at: Ints  # Unix seconds
     busbw: Floats
-    rail: Labels
+    rail: TextColumn
     # One value for each member, which is a node's part in a run, in the order of the runs.
     run: Ints  # the run's position in the columns above
-    node: Labels
-    leaf: Labels
-    software: Mapping[str, Labels]  # driver, kernel, nccl and image
+    node: TextColumn
+    leaf: TextColumn
+    software: Mapping[str, TextColumn]  # driver, kernel, nccl and image

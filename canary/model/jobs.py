@@ -52,7 +52,7 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class Measurement:
+class PlannedMeasurement:
     """One invocation of all_reduce_perf, which gives one table, and the path it must prove."""
 
     name: str  # the rail's name, or else the probe's
@@ -72,7 +72,7 @@ class Measurement:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Measurement":
+    def from_json(cls, data: Mapping[str, Any]) -> "PlannedMeasurement":
         return cls(**{**data, "argv": tuple(data["argv"]), "hcas": tuple(data["hcas"])})
 
 
@@ -83,7 +83,7 @@ class ProbeJob:
     pool: str
     cell: str
     nodes: tuple[str, ...]
-    measurements: tuple[Measurement, ...]
+    measurements: tuple[PlannedMeasurement, ...]
     concurrent: bool  # the measurements run at once rather than in turn
     created_at: datetime
 

@@ -24,7 +24,7 @@ _SOUND = or_(
 )
 
 
-class Change(NamedTuple):
+class BaselineChange(NamedTuple):
     at: datetime
     state: BaselineState
     by: str
@@ -52,12 +52,14 @@ def evidence(connection: Connection, baseline_id: int) -> list[int]:
     return sorted(connection.scalars(query))
 
 
-def history(connection: Connection, baseline_id: int) -> list[Change]:
+def history(connection: Connection, baseline_id: int) -> list[BaselineChange]:
     table = baseline_changes
     rows = connection.execute(
         table.select().where(table.c.baseline_id == baseline_id).order_by(table.c.id)
     )
-    return [Change(row.at, BaselineState(row.state), row.changed_by, row.reason) for row in rows]
+    return [
+        BaselineChange(row.at, BaselineState(row.state), row.changed_by, row.reason) for row in rows
+    ]
 
 
 def add(connection: Connection, baseline: Baseline, run_ids: Iterable[int] = ()) -> Baseline:
@@ -70,11 +72,13 @@ def add(connection: Connection, baseline: Baseline, run_ids: Iterable[int] = ())
     new_id = connection.execute(baselines.insert().returning(baselines.c.id), values).scalar_one()
     if links := [{"baseline_id": new_id, "run_id": run_id} for run_id in run_ids]:
         connection.execute(baseline_runs.insert(), links)
-    _note(connection, new_id, Change(baseline.created_at, baseline.state, "", baseline.origin))
+    _note(
+        connection, new_id, BaselineChange(baseline.created_at, baseline.state, "", baseline.origin)
+    )
     return replace(baseline, id=new_id)
 
 
-def change_state(connection: Connection, baseline_id: int, change: Change) -> None:
+def change_state(connection: Connection, baseline_id: int, change: BaselineChange) -> None:
     values: dict[str, Any] = {"state": change.state.value}
     if change.state is BaselineState.APPROVED:
         values |= {
@@ -136,7 +140,7 @@ def unusable_runs(connection: Connection, since: datetime | None) -> dict[int, C
     return counts
 
 
-def _note(connection: Connection, baseline_id: int, change: Change) -> None:
+def _note(connection: Connection, baseline_id: int, change: BaselineChange) -> None:
     connection.execute(
         baseline_changes.insert(),
         {

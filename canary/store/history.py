@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, extract, func, or_, select
 
-from canary.model.history import History, Labels
+from canary.model.history import History, TextColumn
 from canary.model.runs import SeriesKey, Verdict
 from canary.store.lookup import among
 from canary.store.schema.runs import node_states, run_nodes, runs, series, setups
@@ -66,11 +66,11 @@ def _history(connection: Connection, cell: str, key: SeriesKey, groups: Sequence
     used = among(connection, setups.c.id, {group.setup_id for group in groups})
     setup = {row.id: row for row in connection.execute(versions.where(used))}
 
-    def of_states(name: str) -> Labels:
-        return Labels.of([getattr(known, name) for known in states], state)
+    def of_states(name: str) -> TextColumn:
+        return TextColumn.of([getattr(known, name) for known in states], state)
 
-    def of_setups(name: str) -> Labels:
-        return Labels.of([getattr(setup[alike.setup_id], name) for alike in groups], group[run])
+    def of_setups(name: str) -> TextColumn:
+        return TextColumn.of([getattr(setup[alike.setup_id], name) for alike in groups], group[run])
 
     return History(
         cell=cell,
@@ -78,7 +78,7 @@ def _history(connection: Connection, cell: str, key: SeriesKey, groups: Sequence
         floor=groups[group[-1]].floor,
         at=at[order],
         busbw=busbw[order].clip(min=1) / 1000,
-        rail=Labels.of([alike.rail for alike in groups], group),
+        rail=TextColumn.of([alike.rail for alike in groups], group),
         run=run,
         node=of_states("name"),
         leaf=of_states("leaf"),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, func, select, text
 
-from canary.model.jobs import Measurement, Outcome, ProbeJob, Trigger
+from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob, Trigger
 from canary.model.nodes import NodeState
 from canary.model.runs import Probe, Source
 from canary.store.schema.queue import job_plans, jobs, node_locks
@@ -184,7 +184,7 @@ def _queued(row: Row[Any]) -> QueuedJob:
         row.pool,
         row.cell,
         tuple(state.name for state in states),
-        tuple(map(Measurement.from_json, plan["measurements"])),
+        tuple(map(PlannedMeasurement.from_json, plan["measurements"])),
         plan["concurrent"],
         row.created_at,
     )

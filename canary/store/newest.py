@@ -12,7 +12,7 @@ from canary.store.lookup import rows_with
 from canary.store.schema.runs import past_verdicts, runs, targets
 
 # The probe, the rail, the time in Unix seconds, and the busbw, floor and baseline.
-Result = tuple[str, str, int, float | None, float | None, float | None]
+NewestResult = tuple[str, str, int, float | None, float | None, float | None]
 
 
 class Revision(NamedTuple):
@@ -30,7 +30,7 @@ def measured_at(connection: Connection, nodes: Collection[str]) -> dict[Target, 
     }
 
 
-def results(connection: Connection, nodes: Collection[str]) -> dict[str, list[Result]]:
+def results(connection: Connection, nodes: Collection[str]) -> dict[str, list[NewestResult]]:
     query = select(
         *(targets.c[name] for name in ("node", "probe", "rail", "last_at")),
         *(runs.c[name] for name in ("busbw", "floor", "baseline")),

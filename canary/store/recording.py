@@ -46,7 +46,7 @@ class Judged(NamedTuple):
         return cls(mark, replace(detail, rows=()), sizes.encode(detail.rows), log)
 
 
-class Saved(NamedTuple):
+class SavedRun(NamedTuple):
     id: int
     is_new: bool
 
@@ -56,7 +56,7 @@ def fingerprint(*parts: object) -> bytes:
     return hashlib.blake2b(_as_json(parts).encode(), digest_size=16).digest()
 
 
-def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> list[Saved]:
+def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> list[SavedRun]:
     """Store each run whose fingerprint is new, with its log. Answers for every one, in order."""
     ids = _ids_by_fingerprint(connection, judged)
     new: dict[bytes, Judged] = {}
@@ -65,7 +65,7 @@ def save(connection: Connection, judged: Sequence[Judged], now: datetime) -> lis
             new.setdefault(each.fingerprint, each)
     if new:
         ids |= _insert(connection, list(new.values()), now)
-    return [Saved(ids[each.fingerprint], new.get(each.fingerprint) is each) for each in judged]
+    return [SavedRun(ids[each.fingerprint], new.get(each.fingerprint) is each) for each in judged]
 
 
 def replace_judgement(connection: Connection, detail: RunDetail, now: datetime) -> None:

@@ -9,7 +9,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from canary.errors import InputError, TelemetryError
 from canary.telemetry.hosts import HOST_LABELS
-from canary.telemetry.prometheus import Answer, Point, PrometheusClient, Series, one_of, span
+from canary.telemetry.prometheus import (
+    PrometheusClient,
+    QueryResult,
+    TimedValue,
+    TimeSeries,
+    one_of,
+    span,
+)
 
 XID = "DCGM_FI_DEV_XID_ERRORS"
 XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"
@@ -43,10 +50,10 @@ class Dcgm(Protocol):
 
     def samples(
         self, metrics: Collection[str], uuids: Collection[str], window: Window
-    ) -> list[Series]:
+    ) -> list[TimeSeries]:
         """Every sample, with all its labels."""
 
-    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[TimeSeries]:
         """Samples spread evenly over a long window, by card, MIG instance and pod."""
 
 
@@ -72,16 +79,16 @@ class Scraped:
 
     def samples(
         self, metrics: Collection[str], uuids: Collection[str], window: Window
-    ) -> list[Series]:
+    ) -> list[TimeSeries]:
         names = one_of("__name__", metrics)
         queries = (self._over(window, "", names, some) for some in _matchers(uuids))
         return [series for query in queries for series in self._ask(query, window)]
 
-    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[TimeSeries]:
         # Whole seconds, so that no rounding drops the last point, which is the present.
         step = timedelta(seconds=int(window.step.total_seconds()))
         start = window.end - (window.end - window.start) // step * step
-        found: list[Series] = []
+        found: list[TimeSeries] = []
         for some in _matchers(uuids):
             query = f"max by ({_USE_LABELS}) ({self._client.selector(metric, some)})"
             found += whole(self._client.query_range(query, start, window.end, step))
@@ -90,14 +97,14 @@ class Scraped:
     def _over(self, window: Window, metric: str, *matchers: str) -> str:
         return f"{self._client.selector(metric, *matchers)}[{span(window.end - window.start)}]"
 
-    def _ask(self, query: str, window: Window) -> Sequence[Series]:
+    def _ask(self, query: str, window: Window) -> Sequence[TimeSeries]:
         return whole(self._client.query(query, window.end))
 
 
-class Saved:
+class SavedSamples:
     """Whoever names a file means it, so its samples count whatever the window."""
 
-    def __init__(self, series: Iterable[Series]) -> None:
+    def __init__(self, series: Iterable[TimeSeries]) -> None:
         self.series = list(series)
 
     def cards(self, window: Window, metrics: Collection[str] = ()) -> list[Mapping[str, str]]:
@@ -109,7 +116,7 @@ class Saved:
 
     def samples(
         self, metrics: Collection[str], uuids: Collection[str], window: Window
-    ) -> list[Series]:
+    ) -> list[TimeSeries]:
         wanted = set(uuids)
         return [
             series
@@ -117,15 +124,15 @@ class Saved:
             if series.labels["__name__"] in metrics and series.labels["UUID"] in wanted
         ]
 
-    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[Series]:
+    def sampled(self, metric: str, uuids: Collection[str], window: Window) -> list[TimeSeries]:
         return self.samples([metric], uuids, window)
 
-    def within(self, window: Window) -> "Saved":
+    def within(self, window: Window) -> "SavedSamples":
         start, end = window.start.timestamp(), window.end.timestamp()
-        return Saved(series for series in self.series if start <= series.points[0].at <= end)
+        return SavedSamples(series for series in self.series if start <= series.points[0].at <= end)
 
 
-def whole(answer: Answer) -> Sequence[Series]:
+def whole(answer: QueryResult) -> Sequence[TimeSeries]:
     """A series that is missing would read as a fault that went away, or as room to spare."""
     if answer.warnings:
         raise TelemetryError(
@@ -135,7 +142,7 @@ def whole(answer: Answer) -> Sequence[Series]:
     return answer.series
 
 
-def parse_page(text: str, name: str, saved_at: float) -> list[Series]:
+def parse_page(text: str, name: str, saved_at: float) -> list[TimeSeries]:
     """The GPUs' samples in one /metrics page, each as a series of one point."""
     found = []
     # Line by line: the parser's errors name no line, and given a TYPE it renames counters.
@@ -152,7 +159,7 @@ def parse_page(text: str, name: str, saved_at: float) -> list[Series]:
             at = min(stamp, saved_at) if isinstance(stamp, float) and stamp > 0 else saved_at
             if isfinite(value := float(sample.value)):
                 found.append(
-                    Series({**sample.labels, "__name__": sample.name}, (Point(at, value),))
+                    TimeSeries({**sample.labels, "__name__": sample.name}, (TimedValue(at, value),))
                 )
     if not found:
         raise InputError(f"{name} holds no DCGM metric with a UUID label", _SAVE_AGAIN)

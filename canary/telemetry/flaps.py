@@ -11,7 +11,7 @@ from canary.config.pools import Pool, Rail
 from canary.config.site import Config
 from canary.model.nodes import Node
 from canary.telemetry.hosts import HOST_LABELS, NodeNames
-from canary.telemetry.prometheus import PrometheusClient, Series, one_of, span
+from canary.telemetry.prometheus import PrometheusClient, TimeSeries, one_of, span
 
 LINK_DOWNED = "node_infiniband_link_downed_total"
 CARRIER_CHANGES = "node_network_carrier_changes_total"
@@ -70,10 +70,10 @@ def read_links(
     client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime, back: timedelta
 ) -> Reading:
     """Prometheus does the sifting: only the counters that rose are fetched as samples."""
-    return _Reader(client, config, nodes, now).read(back)
+    return _CounterReader(client, config, nodes, now).read(back)
 
 
-class _Reader:
+class _CounterReader:
     def __init__(
         self, client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime
     ) -> None:
@@ -97,7 +97,7 @@ class _Reader:
                 self._reading.unseen += self._unseen(pool, members)
         return self._reading
 
-    def _ask(self, promql: str) -> Sequence[Series]:
+    def _ask(self, promql: str) -> Sequence[TimeSeries]:
         answer = self._client.query(promql, self._now)
         self._reading.warnings += answer.warnings
         return answer.series
@@ -119,7 +119,7 @@ class _Reader:
                 rises = list({(rise.node.name, rise.rail): rise for rise in rises}.values())
             self._reading.rises += rises
 
-    def _rises(self, metric: str, series: Series) -> Iterator[Rise]:
+    def _rises(self, metric: str, series: TimeSeries) -> Iterator[Rise]:
         """A fall is a reset, also a fall to 1, which `increase()` would take for a flap."""
         if port := self._finder.port(series.labels, efa=metric in EFA_ERRORS):
             for before, after in pairwise(series.points):

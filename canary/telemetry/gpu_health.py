@@ -13,7 +13,7 @@ from typing import Any
 
 from canary.model.silicon import Gpu, XidScrape
 from canary.telemetry.dcgm import PRESENCE, TEMPERATURE, XID, XID_COUNT, Dcgm, Window
-from canary.telemetry.prometheus import Series
+from canary.telemetry.prometheus import TimeSeries
 
 _DEV = "DCGM_FI_DEV_"
 CLOCK_EVENTS = (_DEV + "CLOCKS_EVENT_REASONS", _DEV + "CLOCK_THROTTLE_REASONS")  # new name, old
@@ -43,7 +43,7 @@ def read_xids(dcgm: Dcgm, uuids: Collection[str], window: Window) -> dict[str, l
     return {uuid: _scrapes(series) for uuid, series in cards.items()}
 
 
-def _by_card(found: Iterable[Series]) -> dict[str, list[Series]]:
+def _by_card(found: Iterable[TimeSeries]) -> dict[str, list[TimeSeries]]:
     cards = defaultdict(list)
     for series in found:
         if points := tuple(point for point in series.points if 0 <= point.value < _BLANK):
@@ -51,7 +51,7 @@ def _by_card(found: Iterable[Series]) -> dict[str, list[Series]]:
     return cards
 
 
-def _gpu(uuid: str, node: str, card: list[Series]) -> Gpu:
+def _gpu(uuid: str, node: str, card: list[TimeSeries]) -> Gpu:
     def values(*metrics: str) -> list[int]:
         points = (p for s in card if s.labels["__name__"] in metrics for p in s.points)
         return [int(value) for value in dict(sorted(points)).values()]
@@ -79,7 +79,7 @@ def _gpu(uuid: str, node: str, card: list[Series]) -> Gpu:
     )
 
 
-def _scrapes(card: Iterable[Series]) -> list[XidScrape]:
+def _scrapes(card: Iterable[TimeSeries]) -> list[XidScrape]:
     last: dict[float, set[int]] = {}
     counts: dict[float, dict[int, int]] = defaultdict(dict)
     window_s = math.inf

@@ -10,7 +10,7 @@ from statistics import quantiles
 
 from canary.model.capacity import CardUse
 from canary.telemetry.dcgm import MEMORY_USED, Dcgm, Window
-from canary.telemetry.prometheus import Series
+from canary.telemetry.prometheus import TimeSeries
 
 _PROF = "DCGM_FI_PROF_"
 _SM, _ENGINE = _PROF + "SM_ACTIVE", _PROF + "GR_ENGINE_ACTIVE"
@@ -28,7 +28,7 @@ def read_use(
 ) -> list[CardUse]:
     """`link` is what joins a node's cards: nvlink or pcie."""
 
-    def read(metric: str, span: Window) -> dict[str, list[Series]]:
+    def read(metric: str, span: Window) -> dict[str, list[TimeSeries]]:
         cards = defaultdict(list)
         for series in dcgm.sampled(metric, nodes_by_uuid, span):
             cards[series.labels["UUID"]].append(series)
@@ -77,12 +77,12 @@ def _pod(labels: Mapping[str, str]) -> tuple[str, str] | None:
     return (labels.get(prefix + "namespace", ""), pod) if pod and "dcgm" not in pod else None
 
 
-def _highest(repeats: Iterable[Series]) -> _Timeline:
+def _highest(repeats: Iterable[TimeSeries]) -> _Timeline:
     """Time-sliced replicas each repeat their card's figure."""
     return dict(sorted(point for series in repeats for point in series.points))
 
 
-def _activity(card: Iterable[Series]) -> _Timeline:
+def _activity(card: Iterable[TimeSeries]) -> _Timeline:
     """A MIG instance's activity is a share of that instance, so each weighs by its slices."""
     instances = defaultdict(list)
     for series in card:

@@ -31,22 +31,22 @@ _REMEDIES = {
 _CHECK_URL = "Check `prometheus.url`."
 
 
-class Point(NamedTuple):
+class TimedValue(NamedTuple):
     at: float  # Unix seconds
     value: float
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
     labels: Mapping[str, str]
-    points: tuple[Point, ...]  # oldest first; at least one, and all finite
+    points: tuple[TimedValue, ...]  # oldest first; at least one, and all finite
 
     @property
     def value(self) -> float:
         return self.points[-1].value
 
 
-class Answer(NamedTuple):
-    series: tuple[Series, ...]
+class QueryResult(NamedTuple):
+    series: tuple[TimeSeries, ...]
     warnings: tuple[str, ...] = ()  # with any, series may be missing: truncated, or a store is down
 
 
@@ -88,11 +88,13 @@ class PrometheusClient:
         ours = [equals(*label) for label in self._settings.match_labels.items()]
         return f"{metric}{{{','.join([*matchers, *ours])}}}"
 
-    def query(self, promql: str, at: datetime | None = None) -> Answer:
+    def query(self, promql: str, at: datetime | None = None) -> QueryResult:
         """One point a series, or the raw samples if `promql` ends in a range such as `[5m]`."""
         return self._ask("query", query=promql, **({"time": at.timestamp()} if at else {}))
 
-    def query_range(self, promql: str, start: datetime, end: datetime, step: timedelta) -> Answer:
+    def query_range(
+        self, promql: str, start: datetime, end: datetime, step: timedelta
+    ) -> QueryResult:
         """The step is widened where the server would refuse so many points."""
         seconds = max(step, (end - start) / (_MAX_POINTS - 2)).total_seconds()
         times = {"start": start.timestamp(), "end": end.timestamp(), "step": seconds}
@@ -107,7 +109,7 @@ class PrometheusClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, route: str, **form: str | float) -> Answer:
+    def _ask(self, route: str, **form: str | float) -> QueryResult:
         headers = self._headers()
         try:
             response = self._http.post(f"{self.url}/api/v1/{route}", data=form, headers=headers)
@@ -123,7 +125,7 @@ class PrometheusClient:
             ) from None
         return self._read(response)
 
-    def _read(self, response: httpx.Response) -> Answer:
+    def _read(self, response: httpx.Response) -> QueryResult:
         status, detail = response.status_code, ""
         try:
             body = response.json()
@@ -162,16 +164,16 @@ def _secret(path: Path, setting: str) -> str:
     return secret.decode()
 
 
-def _answer(body: Mapping[str, Any]) -> Answer:
+def _answer(body: Mapping[str, Any]) -> QueryResult:
     data = body["data"]
     results = [{"value": data["result"]}] if data["resultType"] == "scalar" else data["result"]
     series = []
     for result in results:
         pairs = [result["value"]] if "value" in result else result.get("values", ())
-        points = (Point(float(at), float(value)) for at, value in pairs)
+        points = (TimedValue(float(at), float(value)) for at, value in pairs)
         if finite := tuple(point for point in points if math.isfinite(point.value)):
-            series.append(Series(result.get("metric", {}), finite))
+            series.append(TimeSeries(result.get("metric", {}), finite))
     warnings = [str(warning) for warning in body.get("warnings") or ()]
     if body.get("isPartial"):  # VictoriaMetrics' way to say so
         warnings.append("partial response")
-    return Answer(tuple(series), tuple(warnings))
+    return QueryResult(tuple(series), tuple(warnings))

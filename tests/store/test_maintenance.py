@@ -18,7 +18,7 @@ from canary.model.decisions import Decision, Gate
 from canary.store import decisions, versions, views
 from canary.store.database import Store, open_store
 from canary.store.schema import all_tables, schema_for_migrations
-from tests.store.test_baseline_life import APPROVAL, measure, propose
+from tests.baselines.test_approval import APPROVAL, measure, propose
 from tests.support.tables import GIB, Log
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from canary.launch.kubernetes.objects import CELL_ANNOTATION, JOB_LABEL, POOL_LABEL, PROBE_LABEL
 from canary.launch.kubernetes.transcript import MARK
-from canary.model.jobs import Measurement, ProbeJob
+from canary.model.jobs import PlannedMeasurement, ProbeJob
 from canary.model.runs import Probe
 
 
@@ -44,7 +44,7 @@ def _measurements(probe, arguments):
         first = next(index for index, word in enumerate(words) if "=" not in word)
         argv = words[first:]
         gpus_per_process = int(argv[argv.index("-g") + 1]) if "-g" in argv else 1
-        yield Measurement(
+        yield PlannedMeasurement(
             name=name,
             argv=tuple(argv),
             env=dict(word.split("=", 1) for word in words[:first]),

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from canary.analysis.drift.detect import find_drifts
-from canary.analysis.drift.nights import Nights
 from canary.config.drift import DriftSettings
+from canary.drift.rules.detect import find_drifts
+from canary.drift.rules.nights import Nights
 from canary.model.baselines import Baseline, BaselineState, SizePoint
-from canary.model.history import History, Labels
+from canary.model.history import History, TextColumn
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
 from canary.model.table import Half, Row
@@ -104,12 +104,12 @@ class Sweeps:
             floor=0.8 * BUSBW[probe],
             at=int(self.start.timestamp()) + night * 86_400 + 600 * width,
             busbw=np.round(BUSBW[probe] * share, 2).clip(min=0.01),
-            rail=Labels.of(self.rail_names if probe is Probe.RAIL else [""], rail),
+            rail=TextColumn.of(self.rail_names if probe is Probe.RAIL else [""], rail),
             run=run,
-            node=Labels.of(self.names, node),
-            leaf=Labels.of([f"leaf-{n // 16}" for n in range(self.nodes)], node),
+            node=TextColumn.of(self.names, node),
+            leaf=TextColumn.of([f"leaf-{n // 16}" for n in range(self.nodes)], node),
             software={
-                name: Labels.of(self.versions[name], codes[night[run], node])
+                name: TextColumn.of(self.versions[name], codes[night[run], node])
                 for name, codes in self.software.items()
             },
         )

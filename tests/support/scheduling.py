@@ -7,11 +7,11 @@ from sqlalchemy import select
 
 from canary.cluster.watched_fleet import FleetView
 from canary.config.site import Config
+from canary.dispatch.dispatcher import Dispatcher
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.nodes import Node
 from canary.model.triggers import KnownNode
-from canary.scheduler.dispatch import Dispatcher
 from canary.store import findings, known_nodes, queue
 from canary.store.schema.queue import requests as requests_table
 from tests.support.objects import POOL, SITE

@@ -16,7 +16,7 @@ from canary.launch.kubernetes.refusals import explain_refusal, is_refusal
 from canary.model.jobs import Assignment
 from canary.model.nodes import PREFIX, Node
 from canary.model.runs import Probe
-from canary.nccl.probes import build_job
+from canary.probes.jobs import build_job
 
 _NAME = "probe-doctor-dry-run"
 _ENFORCED = "pod-security.kubernetes.io/enforce"

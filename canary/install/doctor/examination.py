@@ -19,7 +19,7 @@ from canary.store.database import Store
 
 
 @dataclass(slots=True)
-class Examination:
+class Checkup:
     config: Config
     clock: Clock
     connect: Callable[[], Api]

@@ -17,7 +17,7 @@ from canary.config.site import Config
 from canary.install.doctor.checks import Check
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.launch.kubernetes.objects import JOB_LABEL
-from canary.model.jobs import Measurement, Outcome, ProbeJob
+from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
 from canary.model.runs import Probe
@@ -94,7 +94,7 @@ def _needed(pool: Pool) -> tuple[str, ...]:
 def _job(pool: Pool, node: Node, clock: Clock) -> ProbeJob:
     script = files(__package__).joinpath("inspect.sh").read_text(encoding="utf-8")
     argv = ("bash", "-c", script, _MEASUREMENT, "/sys", "/dev", *_needed(pool))
-    measurement = Measurement(_MEASUREMENT, argv, pool.env, 1, pool.gpus, timeout_s=30)
+    measurement = PlannedMeasurement(_MEASUREMENT, argv, pool.env, 1, pool.gpus, timeout_s=30)
     name = f"probe-doctor-{secrets.token_hex(4)}"
     return ProbeJob(
         name, Probe.NVLINK, pool.name, node.cell, (node.name,), (measurement,), False, clock.now()

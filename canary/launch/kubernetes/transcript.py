@@ -17,7 +17,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from canary.model.jobs import Measurement, Output, ProbeJob
+from canary.model.jobs import Output, PlannedMeasurement, ProbeJob
 from canary.nccl.parse import parse_text
 
 MARK = "[nccl-canary] "
@@ -88,7 +88,7 @@ def _read_frames(log: str) -> _Frames:
 
 
 def _explain_ending(
-    measurement: Measurement, ending: str, text: str, frames: _Frames, cause: Output | None
+    measurement: PlannedMeasurement, ending: str, text: str, frames: _Frames, cause: Output | None
 ) -> tuple[str | None, str]:
     if ending == "0":
         return None, ""

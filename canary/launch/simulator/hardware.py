@@ -11,7 +11,7 @@ from typing import Literal
 
 from canary.config.base import parse_size
 from canary.launch.simulator import text
-from canary.model.jobs import Measurement, Output, ProbeJob
+from canary.model.jobs import Output, PlannedMeasurement, ProbeJob
 from canary.model.runs import SIMULATED_MARK
 from canary.model.table import Half, Row
 
@@ -63,14 +63,14 @@ class SimulatedHardware:
         self._efficiencies: dict[tuple[str, str], float] = {}
 
     def output(
-        self, job: ProbeJob, measurement: Measurement, hosts: Sequence[str] | None = None
+        self, job: ProbeJob, measurement: PlannedMeasurement, hosts: Sequence[str] | None = None
     ) -> Output:
         """`hosts` are the names that the log gives to the Job's nodes, if not their own."""
         lines, hung = self._lines(job.nodes, hosts or job.nodes, measurement)
         return Output("\n".join([SIMULATED_MARK, *lines, ""]), "hang" if hung else None)
 
     def _lines(
-        self, nodes: Sequence[str], hosts: Sequence[str], measurement: Measurement
+        self, nodes: Sequence[str], hosts: Sequence[str], measurement: PlannedMeasurement
     ) -> tuple[list[str], bool]:
         env, words = measurement.env, measurement.argv[1:]
         if len(words) % 2 or not set(words[::2]) <= set(_OPTIONS):

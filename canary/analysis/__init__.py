@@ -1,1 +1,0 @@
-"""Verdicts, baselines, pairing, findings, drift and gates: pure functions on plain values."""

@@ -1,0 +1,1 @@
+"""The figures of healthy hardware: learned from runs, approved by a person."""

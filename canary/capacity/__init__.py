@@ -1,0 +1,1 @@
+"""The capacity review: each pool's headroom, allocation and GPU use."""

@@ -1,0 +1,1 @@
+"""Serves the queue of requests: launches Jobs and records their runs."""

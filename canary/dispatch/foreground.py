@@ -1,0 +1,148 @@
+"""Asks for evidence and waits for it, as `canary run` and the gates do."""
+
+import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from canary.dispatch.dispatcher import Dispatcher, Tick
+from canary.errors import ClusterError, UnavailableError
+from canary.gpu_health import readings
+from canary.launch import Launcher
+from canary.model.jobs import Request, Trigger
+from canary.model.nodes import Fleet
+from canary.model.runs import Run, Target, Verdict, worst
+from canary.site import Site
+from canary.store import queue, runs
+from canary.store.jobs import JobState
+
+_LOOK_EVERY = timedelta(seconds=3)
+_CLEAN_UP_LIMIT = timedelta(seconds=30)
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    targets: Mapping[str, Sequence[Target]]  # by node
+    trigger: Trigger = Trigger.MANUAL
+    timeout: timedelta = timedelta(hours=1)
+    patient: bool = False  # wait for busy nodes and partners until the timeout
+    partners: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeResult:
+    requests: Sequence[Request]  # each with its conclusion after retests
+    runs: Sequence[Run]
+    trouble: str = ""  # why it ended early
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(request.verdict or Verdict.UNKNOWN for request in self.requests)
+
+
+def probe_now(
+    site: Site,
+    fleet: Fleet,
+    launcher: Launcher,
+    errand: Errand,
+    on_tick: Callable[[Tick], None] = lambda tick: None,
+    poll_s: float = 0.5,
+) -> ProbeResult:
+    """Returns when every request has its conclusion and the Jobs are gone, also after Ctrl-C."""
+    batch, asked_at = f"{errand.trigger}-{secrets.token_hex(6)}", site.clock.now()
+    requests = [
+        Request(
+            node,
+            errand.trigger,
+            tuple(targets),
+            asked_at,
+            asked_at + errand.timeout,
+            batch,
+            errand.patient,
+            errand.partners,
+        )
+        for node, targets in errand.targets.items()
+    ]
+    waiter = _Waiter(site, Dispatcher(site, fleet, launcher, batch, _LOOK_EVERY), on_tick, poll_s)
+    with _deferred_signals() as interrupted:
+        with site.store.write() as connection:
+            queue.enqueue(connection, requests, launcher.source)
+        problem, trouble = waiter.serve(asked_at + errand.timeout, interrupted)
+        if problem:
+            on_tick(waiter.dispatcher.abandon(problem, trouble))
+        if problem != "api_unreachable":
+            waiter.await_removal()
+    readings.attach(site)
+    with site.store.read() as connection:
+        asked = queue.of_batch(connection, batch)
+        wanted = {target for request in asked for target in request.targets}
+        return ProbeResult(asked, runs.launched_for(connection, wanted, asked_at), trouble)
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiter:
+    site: Site
+    dispatcher: Dispatcher
+    on_tick: Callable[[Tick], None]
+    poll_s: float
+
+    def serve(self, deadline: datetime, interrupted: threading.Event) -> tuple[str, str]:
+        """The reason code and the words for an early end; both empty if all was concluded."""
+        clock = self.site.clock
+        answered_at = clock.now()
+        while not interrupted.is_set():
+            began = clock.now()
+            try:
+                tick = self._tick()
+            except UnavailableError as error:
+                if abs(clock.now() - answered_at) >= self.site.config.timeouts.api:
+                    if isinstance(error, ClusterError):
+                        return "api_unreachable", str(error)
+                    raise
+            else:
+                answered_at = clock.now()
+                if not tick.open_requests and self.dispatcher.own_jobs() <= {JobState.COLLECTED}:
+                    return "", ""
+                # A tick that began earlier has not yet had the planner's own answer.
+                if began >= deadline:
+                    return "deadline", "The time limit has passed."
+            clock.sleep(self.poll_s)
+        return "interrupted", "Interrupted."
+
+    def await_removal(self) -> None:
+        """What is still there after the limit is removed by the next command or the scheduler."""
+        clock = self.site.clock
+        began = clock.now()
+        with suppress(UnavailableError):
+            while self.dispatcher.own_jobs() and abs(clock.now() - began) < _CLEAN_UP_LIMIT:
+                if self._tick().active:
+                    clock.sleep(self.poll_s)
+
+    def _tick(self) -> Tick:
+        tick = self.dispatcher.tick()
+        self.on_tick(tick)
+        return tick
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[threading.Event]:
+    """The first signal asks for an orderly end; a second one acts at once."""
+    interrupted = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield interrupted
+        return
+
+    def note(_number: int, _frame: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    previous = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""Slow changes and steps in bandwidth over many nights."""

@@ -1,0 +1,1 @@
+"""Acting on nodes: taints, quarantine and return to service."""

@@ -1,0 +1,1 @@
+"""Which port, node, leaf or rail is at fault, from many runs, and who has waived it."""

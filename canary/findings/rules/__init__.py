@@ -1,0 +1,1 @@
+"""From runs to findings, with no input or output."""

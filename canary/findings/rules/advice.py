@@ -1,0 +1,165 @@
+"""A fault in words: the figure and the limit, the likely causes, and what to do next."""
+
+from collections import Counter
+from datetime import datetime
+from statistics import median
+
+from canary.findings.rules.faults import INTERMITTENT, Fault
+from canary.findings.rules.measurements import WRONG_VALUES, Measurement, Result, partners_in
+from canary.model.findings import Finding, Kind, Origin
+from canary.model.reasons import REASONS
+from canary.model.runs import Probe
+from canary.model.scope import BLAMING, subject_of
+
+SLOW = "slow"
+_MOST_EVIDENCE = 20
+
+_PORT_HALVED = (
+    "The link trained at a lower rate or width",
+    "The NIC's PCIe link is at half width, or ACS is on",
+    "GPUDirect RDMA is not in use for this NIC",
+)
+_PORT = ("A marginal cable or transceiver", "The switch port", "A hot or throttled NIC or GPU")
+_LOOSE = ("A loose or dirty connector", "A failing transceiver", "A NIC that overheats under load")
+_DEAD = ("The port is down, or its cable is out", "The NIC or its switch port has failed")
+_NVLINK = (
+    "An NVLink is down, or an NVSwitch is degraded",
+    "Fabric Manager or NVLink SHARP is not working",
+    "A throttled GPU",
+)
+_HOST = ("PCIe ACS or the IOMMU is on", "GPUDirect RDMA is off", "NIC firmware or host settings")
+_CORRUPT = ("Faulty GPU memory", "A faulty NIC, NVLink or PCIe link")
+_SHARED = {
+    Kind.PATH: ("A link between switches on this route", "Routing, partition or MTU settings"),
+    Kind.LEAF: ("The leaf switch", "Its uplinks are down, degraded or oversubscribed"),
+    Kind.RAIL: (
+        "This rail's spine switches or subnet manager",
+        "Other traffic on the rail",
+        "The rail's `hca` or `gpu` in the configuration",
+    ),
+    Kind.FLEET: (
+        "A new driver, firmware, NCCL version or image",
+        "The spine, or a setting of the whole fabric",
+        "A baseline or floor that does not suit this cell",
+    ),
+}
+
+
+def describe(fault: Fault, cell: str, now: datetime) -> Finding:
+    cause = _cause(fault)
+    newest = sorted(measurement.run.id for measurement in fault.failures)[-_MOST_EVIDENCE:]
+    return Finding(
+        kind=fault.kind,
+        origin=Origin.RUNS,
+        cause=cause,
+        cell=cell,
+        nodes=fault.nodes,
+        rail=fault.rail,
+        summary=f"{_place(fault)} {_symptom(fault)}",
+        next_step=_next_step(fault, cause),
+        opened_at=now,
+        subject=subject_of(fault.probes, fault.name),
+        likely_causes=_likely_causes(fault, cause),
+        evidence=tuple(newest),
+    )
+
+
+def shortfall(failures: list[Measurement]) -> str:
+    """Slow trials' figure beside the limit that the last of them missed."""
+    judgement = failures[-1].run.judgement
+    alike = [
+        measurement.run for measurement in failures if measurement.run.key == failures[-1].run.key
+    ]
+    alike = [run for run in alike if run.judgement.baseline_id == judgement.baseline_id]
+    busbw = median(run.judgement.busbw or 0 for run in alike)
+    if judgement.baseline and judgement.baseline_limit and busbw < judgement.baseline_limit:
+        return (
+            f"{busbw:.1f} GB/s, {1 - busbw / judgement.baseline:.0%} under the baseline of "
+            f"{judgement.baseline:.1f} (limit {judgement.baseline_limit:.1f})"
+        )
+    return f"{busbw:.1f} GB/s, under the floor of {judgement.floor or 0:.1f}"
+
+
+def _cause(fault: Fault) -> str:
+    if any(measurement.corrupt for measurement in fault.failures):
+        return WRONG_VALUES
+    return INTERMITTENT if fault.intermittent else _commonest(fault)
+
+
+def _commonest(fault: Fault) -> str:
+    codes = Counter(
+        SLOW if measurement.result is Result.SLOW else measurement.reason
+        for measurement in fault.failures
+    )
+    code = codes.most_common(1)[0][0]
+    return "hang" if code == "incomplete" else code
+
+
+def _place(fault: Fault) -> str:
+    rail = f" on rail {fault.rail}" if fault.rail else ""
+    count = f"{len(fault.nodes)} nodes"
+    parts = {Probe.NVLINK: "NVLink", Probe.RAIL: "rails", Probe.FABRIC: "fabric groups"}
+    probes = " and ".join(words for probe, words in parts.items() if probe in fault.probes)
+    return {
+        Kind.PORT: f"The port of {fault.name}{rail}",
+        Kind.NODE: f"Node {fault.name} ({probes})",
+        Kind.PATH: f"The path between {' and '.join(fault.nodes)}{rail}",
+        Kind.LEAF: f"Leaf {fault.name}{rail} ({count})",
+        Kind.RAIL: f"The whole of rail {fault.rail} ({count})",
+        Kind.FLEET: f"The whole cell ({count}, {probes})",
+    }[fault.kind]
+
+
+def _symptom(fault: Fault) -> str:
+    runs = f"{len(fault.failures)} run{'s' * (len(fault.failures) > 1)}"
+    if fault.kind in BLAMING and (partners := partners_in(fault.failures, fault.name)):
+        runs += f" with {len(partners)} partner{'s' * (len(partners) > 1)}"
+    text = f"failed {runs}{', on and off' * fault.intermittent}"
+    if fault.kind is Kind.PATH:
+        text += ", though each end also works"
+    code = WRONG_VALUES if _cause(fault) == WRONG_VALUES else _commonest(fault)
+    if code == SLOW:
+        return f"{text}: {shortfall([t for t in fault.failures if t.result is Result.SLOW])}."
+    return f"{text}. {REASONS[code].meaning}"
+
+
+def _likely_causes(fault: Fault, cause: str) -> tuple[str, ...]:
+    if cause == WRONG_VALUES:
+        return _CORRUPT
+    if fault.kind in _SHARED:
+        return _SHARED[fault.kind]
+    if fault.kind is Kind.NODE:
+        return _NVLINK * (Probe.NVLINK in fault.probes) + _HOST * (fault.probes != {Probe.NVLINK})
+    if cause == INTERMITTENT:
+        return _LOOSE
+    if cause in ("gpu_direct_off", "ib_protection_error"):
+        return _HOST
+    if cause != SLOW:
+        return _DEAD
+    return _PORT_HALVED if median(t.ratio or 0 for t in fault.failures) < 0.7 else _PORT
+
+
+def _next_step(fault: Fault, cause: str) -> str:
+    rail = f" --rail {fault.rail}" if fault.rail else ""
+    if fault.kind in BLAMING:
+        check = "Check the port's rate, width and error counters, then reseat or swap its cable."
+        if cause not in (SLOW, INTERMITTENT) and "canary run" not in REASONS[cause].remedy:
+            check = REASONS[cause].remedy
+        elif Probe.NVLINK in fault.probes:
+            check = "Check `nvidia-smi nvlink --status`, Fabric Manager and the GPUs' clocks."
+        elif fault.kind is Kind.NODE:
+            check = "Compare the host's PCIe, GPUDirect and NIC settings with a healthy node's."
+        return f"{check} After the repair, run `canary gate node {fault.name}`."
+    if fault.kind is Kind.PATH:
+        nodes = "".join(f" --node {node}" for node in fault.nodes)
+        return f"Trace the route and check its links' counters, then run `canary run{nodes}{rail}`."
+    if fault.kind is Kind.FLEET:
+        return (
+            "See what changed with `canary drift`. Undo it and run `canary run`, or approve a "
+            "lower baseline and run `canary runs rejudge`."
+        )
+    check = {
+        Kind.LEAF: "Check the leaf switch and its uplinks",
+        Kind.RAIL: "Check the rail's switches and its entry in the configuration",
+    }[fault.kind]
+    return f"{check}, then run `canary run{rail}`."

@@ -1,0 +1,149 @@
+"""One cell's runs and stored findings in; the findings to open, update and close out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from canary.config.site import Config
+from canary.findings.rules.advice import describe
+from canary.findings.rules.blame import SAME_STATE_WINDOW
+from canary.findings.rules.faults import find_faults
+from canary.findings.rules.port_histories import PortHistories, Record
+from canary.model.findings import Finding, Kind, Origin
+from canary.model.runs import Run
+from canary.model.scope import BLAMING, RECOVERED, SHARED, SUPERSEDED, by_node, covers
+
+
+@dataclass(slots=True)
+class Diagnosis:
+    port_histories: PortHistories
+    open: list[Finding] = field(default_factory=list)  # of every origin, after these changes
+    opened: list[Finding] = field(default_factory=list)
+    updated: list[Finding] = field(default_factory=list)
+    closed: list[Finding] = field(default_factory=list)
+
+
+def diagnose(
+    cell: str, runs: Sequence[Run], findings: Sequence[Finding], config: Config, now: datetime
+) -> Diagnosis:
+    """`runs` are oldest first. `findings` are the open ones, and those closed during the runs."""
+    diagnosis = _compare(cell, runs, findings, config, now)
+    if any(finding.closed_why == RECOVERED for finding in diagnosis.closed):
+        # A recovery spends failures, so look again: the next call must find nothing to change.
+        gone = {finding.id: finding for finding in diagnosis.closed}
+        closed = diagnosis.closed
+        diagnosis = diagnose(cell, runs, [gone.get(f.id, f) for f in findings], config, now)
+        diagnosis.closed += closed
+    return diagnosis
+
+
+def _compare(
+    cell: str, runs: Sequence[Run], findings: Sequence[Finding], config: Config, now: datetime
+) -> Diagnosis:
+    port_histories = PortHistories(runs, findings, config.findings.passes_to_close)
+    diagnosis = Diagnosis(port_histories)
+    known: list[Finding] = []
+    for finding in findings:
+        if finding.closed_at is None:
+            ours = finding.origin is Origin.RUNS and finding.cell == cell
+            (known if ours else diagnosis.open).append(finding)
+    fewest_rails = min((len(pool.rails) for pool in config.pools if pool.rails), default=0)
+    faults = find_faults(port_histories, known, fewest_rails)
+    fresh = {_identity(new): new for new in (describe(fault, cell, now) for fault in faults)}
+
+    # A port that was blamed before its leaf or rail fell under suspicion gives way to that.
+    shared = by_node(finding for finding in fresh.values() if finding.kind in SHARED)
+    for old in known:
+        if old.kind in BLAMING and _young(old, now) and _all_covered(port_histories, old, shared):
+            fresh.pop(_identity(old), None)
+    standing = by_node(fresh.values())
+
+    for old in known:
+        if new := fresh.pop(_identity(old), None):
+            nodes = tuple(sorted({*old.nodes, *new.nodes}))
+            new = replace(new, id=old.id, opened_at=old.opened_at, nodes=nodes)
+            # Runs that age out of the window are no news.
+            if max(new.evidence) > max(old.evidence, default=0) or nodes != old.nodes:
+                diagnosis.updated.append(new)
+                diagnosis.open.append(new)
+            else:
+                diagnosis.open.append(old)
+        elif why := _why_closed(port_histories, old, standing, now):
+            diagnosis.closed.append(replace(old, closed_at=now, closed_why=why))
+        else:
+            diagnosis.open.append(old)
+    diagnosis.opened = list(fresh.values())
+    diagnosis.open += diagnosis.opened
+    return diagnosis
+
+
+def _identity(finding: Finding) -> tuple[Kind, str, str]:
+    return finding.kind, finding.rail, finding.subject
+
+
+def _young(finding: Finding, now: datetime) -> bool:
+    return now - finding.opened_at < SAME_STATE_WINDOW
+
+
+def _covered(record: Record, findings: dict[str, list[Finding]]) -> bool:
+    return any(
+        finding.kind is not Kind.PATH and covers(finding, record.target)
+        for finding in findings.get(record.node, ())
+    )
+
+
+def _all_covered(
+    port_histories: PortHistories, old: Finding, findings: dict[str, list[Finding]]
+) -> bool:
+    left = [record for record in port_histories.covered_by(old) if not record.cleared]
+    return bool(left) and all(_covered(record, findings) for record in left)
+
+
+def _why_closed(
+    port_histories: PortHistories, old: Finding, standing: dict[str, list[Finding]], now: datetime
+) -> str | None:
+    records = port_histories.covered_by(old)
+    if not records:
+        return None
+    if old.kind is Kind.PATH:
+        return _why_path_closed(port_histories, old, standing)
+    if old.kind in BLAMING:
+        if all(record.cleared for record in records):
+            return RECOVERED
+        return SUPERSEDED if _all_covered(port_histories, old, standing) else None
+
+    taken_over = sum(_covered(record, standing) for record in records)
+    healthy = [record for record in records if record.good and not record.unexplained_failures]
+    if taken_over and (_young(old, now) or not healthy):
+        return SUPERSEDED if 2 * (taken_over + len(healthy)) > len(records) else None
+    # Passes from before the failures that it rests on prove no repair.
+    began = min(old.evidence, default=0)
+    proven = sum(record.results[-1].run.id > began for record in healthy)
+    return RECOVERED if 2 * proven > len(records) else None
+
+
+def _why_path_closed(
+    port_histories: PortHistories, old: Finding, standing: dict[str, list[Finding]]
+) -> str | None:
+    ends = port_histories.covered_by(old)
+    for finding in standing.get(old.nodes[0], ()):
+        if finding.kind is Kind.PATH and finding.nodes == old.nodes and not finding.rail:
+            return SUPERSEDED
+    evidence = set(old.evidence)
+    for end in ends:
+        if _covered(end, standing) and any(
+            measurement.run.id in evidence for measurement in end.unexplained_failures
+        ):
+            return SUPERSEDED
+    rails = {end.series.rail for end in ends}
+    routes = [route for rail in rails if (route := port_histories.route(old.nodes, rail))]
+    routes = [
+        route for route in routes if any(measurement.failed for measurement in route)
+    ] or routes
+    needed = ends[0].series.passes_to_close
+    if routes and all(
+        len(route) >= needed and not any(measurement.failed for measurement in route[-needed:])
+        for route in routes
+    ):
+        return RECOVERED
+    return None

@@ -1,0 +1,253 @@
+"""Each port's results in order, with every failure charged to the ends that may have caused it.
+
+A failure between two clean ports is charged to both. A clean port that is lent to a doubtful one
+as its partner is not charged, so that it stays known good, unless the other goes on to pass.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+
+from canary.findings.rules.measurements import Measurement, Result, measurement_of, partners_in
+from canary.model.findings import Finding, Origin
+from canary.model.runs import Probe, Run, Target
+from canary.model.scope import RECOVERED, by_node, covers
+
+JUST_BEFORE = timedelta(minutes=15)
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """The history of one target: a port, a node's NVLink, or its place in groups."""
+
+    node: str
+    series: "Series"
+    results: list[Measurement] = field(
+        default_factory=list
+    )  # successes, and failures charged to it
+    unexplained_failures: list[Measurement] = field(
+        default_factory=list
+    )  # failures that passes have not yet answered
+    ignored: list[Measurement] = field(default_factory=list)  # void, or another's failure
+
+    @property
+    def target(self) -> Target:
+        return Target(self.node, self.series.probe, self.series.rail)
+
+    @property
+    def failing(self) -> bool:
+        return bool(self.results) and self.results[-1].failed
+
+    @property
+    def good(self) -> bool:
+        return bool(self.results) and not self.results[-1].failed
+
+    @property
+    def failures(self) -> list[Measurement]:
+        return [measurement for measurement in self.results if measurement.failed]
+
+    @property
+    def passes(self) -> list[Measurement]:
+        """The successes since its last failure."""
+        start = len(self.results)
+        while start and not self.results[start - 1].failed:
+            start -= 1
+        return self.results[start:]
+
+    @property
+    def sku(self) -> str:
+        return (self.results or self.ignored)[-1].run.key.sku
+
+    @property
+    def leaf(self) -> str:
+        measurement = (self.results or self.ignored)[-1]
+        return measurement.run.states[measurement.nodes.index(self.node)].leaf
+
+    @property
+    def peers(self) -> int:
+        """How many partners it could have, as far as the runs show."""
+        if self.series.probe is Probe.NVLINK:
+            return 0
+        return self.series.sizes[self.sku] - 1
+
+    @property
+    def partners_to_close(self) -> int:
+        """How many more distinct partners it must pass with to close a finding."""
+        wanted = min(self.series.passes_to_close, self.peers)
+        return max(0, wanted - len(partners_in(self.passes, self.node)))
+
+    @property
+    def cleared(self) -> bool:
+        return len(self.passes) >= self.series.passes_to_close and not self.partners_to_close
+
+    def passed_just_before(self, measurement: Measurement) -> bool:
+        return self.good and measurement.at - self.results[-1].at <= JUST_BEFORE
+
+    def measured_after(self, measurement: Measurement) -> bool:
+        return bool(self.results) and self.results[-1].order > measurement.order
+
+    def add(self, measurement: Measurement) -> None:
+        if measurement.result is Result.WORKS and any(
+            t.result is Result.SLOW for t in self.results
+        ):
+            self.ignored.append(measurement)
+            return
+        self.results.append(measurement)
+        if measurement.failed:
+            self.unexplained_failures.append(measurement)
+        elif self.unexplained_failures and self._failures_are_explained():
+            self.unexplained_failures = []
+
+    def excuse(self, failures: Iterable[Measurement]) -> None:
+        """Take back the charge for failures that something else explains."""
+        if excused := [measurement for measurement in failures if measurement in self.results]:
+            self.ignored += excused
+            self._replay(
+                [measurement for measurement in self.results if measurement not in excused]
+            )
+
+    def charge(self, failure: Measurement) -> None:
+        self.ignored.remove(failure)
+        self._replay(sorted([*self.results, failure], key=lambda measurement: measurement.order))
+
+    def _replay(self, results: list[Measurement]) -> None:
+        self.results, self.unexplained_failures = [], []
+        for measurement in results:
+            self.add(measurement)
+
+    def _failures_are_explained(self) -> bool:
+        """A pass for each failure; after many failures, as many as would close a finding."""
+        needed = min(len(self.unexplained_failures), self.series.passes_to_close)
+        passes = self.passes
+        if len(passes) < needed or len(self.unexplained_failures) < 3:
+            return len(passes) >= needed
+        failed_with = partners_in(self.unexplained_failures, self.node)
+        return len(partners_in(passes, self.node)) >= min(needed, len(failed_with))
+
+
+@dataclass(eq=False)
+class Series:
+    """One probe on one rail, across the cell."""
+
+    probe: Probe
+    rail: str
+    passes_to_close: int
+    records: dict[str, Record] = field(default_factory=dict)
+    successes: list[Measurement] = field(default_factory=list)
+    failures: list[Measurement] = field(default_factory=list)
+
+    @cached_property
+    def sizes(self) -> Counter[str]:
+        """How many nodes of each SKU it has. Not to be read while trials are still added."""
+        return Counter(record.sku for record in self.records.values())
+
+    def add(self, measurement: Measurement) -> None:
+        records = self.records
+        for node in measurement.nodes:
+            if node not in records:
+                records[node] = Record(node, self)
+        if measurement.result is Result.PASS or measurement.result is Result.WORKS:
+            self.successes.append(measurement)
+            for node in measurement.nodes:
+                records[node].add(measurement)
+            return
+        ends = self.ends(measurement)
+        charged: list[Record] = []
+        if measurement.failed:
+            self.failures.append(measurement)
+            suspects = (
+                [end for end in ends if end.failing]
+                or [end for end in ends if end.unexplained_failures]
+                or [end for end in ends if not end.passed_just_before(measurement)]
+            )
+            charged = [end for end in ends if not suspects or end in suspects or not end.results]
+        for end in ends:
+            if end in charged:
+                end.add(measurement)
+            else:
+                end.ignored.append(measurement)
+
+    def recharge(self) -> None:
+        """A failure that its suspects have answered falls back on the partner lent to them."""
+        answered = [
+            t
+            for t in self.failures
+            if not any(t in end.unexplained_failures for end in self.ends(t))
+        ]
+        for measurement in answered:
+            for end in self.ends(measurement):
+                if measurement in end.ignored:
+                    end.charge(measurement)
+
+    def ends(self, measurement: Measurement) -> list[Record]:
+        return [self.records[node] for node in measurement.nodes]
+
+
+class PortHistories:
+    def __init__(
+        self, runs: Sequence[Run], findings: Iterable[Finding], passes_to_close: int
+    ) -> None:
+        """`runs` are oldest first. The failures behind a finding that has recovered are spent."""
+        self.all_series: dict[tuple[Probe, str], Series] = {}
+        self.recovered = by_node(
+            finding
+            for finding in findings
+            if finding.origin is Origin.RUNS and finding.closed_why == RECOVERED
+        )
+        for run in runs:
+            measurement = measurement_of(run)
+            if not measurement.nodes or (len(measurement.nodes) == 1) != (
+                run.probe is Probe.NVLINK
+            ):
+                continue
+            if measurement.failed and self._spent(measurement):
+                continue
+            series = self.all_series.get((run.probe, run.rail))
+            if series is None:
+                series = self.all_series[run.probe, run.rail] = Series(
+                    run.probe, run.rail, passes_to_close
+                )
+            series.add(measurement)
+        for series in self.all_series.values():
+            series.recharge()
+
+    def record(self, target: Target) -> Record | None:
+        series = self.all_series.get((target.probe, target.rail))
+        return series.records.get(target.node) if series else None
+
+    def records_of(self, node: str) -> Iterator[Record]:
+        return (
+            series.records[node] for series in self.all_series.values() if node in series.records
+        )
+
+    def covered_by(self, finding: Finding) -> list[Record]:
+        records = (record for node in finding.nodes for record in self.records_of(node))
+        return [record for record in records if covers(finding, record.target)]
+
+    def route(self, nodes: Sequence[str], rail: str) -> list[Measurement]:
+        """The results of exactly these nodes together, oldest first."""
+        group = set(nodes)
+        measurements = [
+            measurement
+            for record in self.records_of(nodes[0])
+            if record.series.rail == rail
+            for measurement in (*record.results, *record.ignored)
+            if measurement.result is not Result.VOID and group == set(measurement.nodes)
+        ]
+        return sorted(measurements, key=lambda measurement: measurement.order)
+
+    def _spent(self, measurement: Measurement) -> bool:
+        run = measurement.run
+        for node in measurement.nodes:
+            for finding in self.recovered.get(node, ()):
+                if run.id in finding.evidence:
+                    return True
+                # A bad port also slowed the groups that its node was in.
+                same = covers(finding, Target(node, run.probe, run.rail))
+                if (same or run.probe is Probe.FABRIC) and run.id < max(
+                    finding.evidence, default=0
+                ):
+                    return True
+        return False

@@ -1,0 +1,1 @@
+"""Whether a cell may expand, and whether a node may return to service."""

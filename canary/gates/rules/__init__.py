@@ -1,0 +1,1 @@
+"""The gates' decisions, with no input or output."""

@@ -1,0 +1,216 @@
+"""Whether a cell may take on more work: only with proof for every node and port."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from canary.clock import rfc3339
+from canary.config.base import format_duration
+from canary.config.site import Config
+from canary.findings.rules.waiving import describe, waiver_of
+from canary.gates.rules import evidence as gaps
+from canary.gates.rules.evidence import Evidence, Examiner
+from canary.model.baselines import Baseline
+from canary.model.decisions import Objection
+from canary.model.findings import Finding, Kind, Origin, Waiver
+from canary.model.nodes import UNFIT, Node
+from canary.model.reasons import REASONS
+from canary.model.runs import ALL_REDUCE, Probe, SeriesKey, Target
+from canary.model.scope import BLAMING, SHARED, by_node, covers
+from canary.probes.jobs import targets_of
+
+_VOIDED_BY = {
+    "replaced": "the node was replaced",
+    "reboot": "a reboot",
+    "driver_change": "a driver change",
+    "flap": "a link flap",
+    "xid": "a GPU fault",
+    "quarantine": "a quarantine",
+}
+
+
+@dataclass(slots=True)
+class Audit:
+    reasons: list[Objection] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    evidence: set[int] = field(default_factory=set)
+    baselines: set[int] = field(default_factory=set)
+    wanted: dict[str, list[Target]] = field(default_factory=dict)  # what probing could supply
+
+
+def finding_objection(finding: Finding) -> Objection:
+    return Objection(
+        "open_finding",
+        finding.summary,
+        finding.next_step,
+        closes=True,
+        node=finding.nodes[0] if len(finding.nodes) == 1 else None,
+        rail=finding.rail or None,
+        finding_id=finding.id,
+    )
+
+
+def audit_cell(
+    cell: str,
+    nodes: Sequence[Node],
+    findings: Sequence[Finding],
+    waivers: Sequence[Waiver],
+    examiner: Examiner,
+    baselines: Mapping[SeriesKey, Baseline],
+    config: Config,
+) -> Audit:
+    audit = Audit()
+    standing, waived = weigh_findings(audit, findings, waivers, {node.name for node in nodes})
+    accusing, excusing = by_node(standing), by_node(waived)
+    found: dict[str, list[Evidence]] = {}
+    for node in nodes:
+        own = [waiver for waiver in waivers if waiver.node == node.name]
+        audit.notes += map(describe, own)
+        if any(not waiver.rail for waiver in own):
+            continue
+        if node.obstacle in UNFIT:
+            audit.reasons.append(obstacle_objection(node))
+        rails = {waiver.rail for waiver in own}
+        found[node.name] = [
+            each
+            for target in targets_of(config.pool(node.pool), node.name)
+            for each in [examiner.evidence(node, target)]
+            if not each.gap
+            or not (
+                target.rail in rails
+                or (rails and target.probe is Probe.FABRIC)
+                or any(_explains(finding, target) for finding in excusing.get(node.name, ()))
+            )
+        ]
+
+    on_older_passes = _busy_allowance(nodes, found, config)
+    if on_older_passes:
+        audit.notes.append(f"Busy, and standing on older passes: {', '.join(on_older_passes)}.")
+    passes: list[Evidence] = []
+    for name, evidence in found.items():
+        for each in evidence:
+            accused = [f for f in accusing.get(name, ()) if _explains(f, each.target)]
+            sound = each.gap is None or name in on_older_passes
+            retest = any(f.origin in (Origin.RUNS, Origin.FLAP) for f in accused)
+            if sound:
+                passes.append(each)
+            elif not accused:
+                audit.reasons.append(gap_objection(each, cell, config))
+            if not sound or (retest and each.target.probe is not Probe.FABRIC):
+                audit.wanted.setdefault(name, []).append(each.target)
+            if each.measurement and (sound or each.gap in (gaps.FAILED, gaps.IN_DOUBT)):
+                audit.evidence.add(each.measurement.run.id)
+
+    keys = {each.measurement.run.key for each in passes if each.measurement}
+    audit.baselines = {baselines[key].id for key in keys if key in baselines}
+    audit.reasons += _missing_baselines(keys, nodes, baselines, config)
+    if nodes and not passes and not audit.reasons:
+        audit.reasons.append(
+            Objection(
+                "no_evidence",
+                "Every node is waived or has nothing to measure, so nothing is proven.",
+                "Revoke a waiver, and test the node.",
+            )
+        )
+    return audit
+
+
+def weigh_findings(
+    audit: Audit, findings: Sequence[Finding], waivers: Sequence[Waiver], present: set[str] | None
+) -> tuple[list[Finding], list[Finding]]:
+    """Returns those that stand and those that are waived. `present` is None with no inventory."""
+    standing, waived = [], []
+    for finding in findings:
+        if waiver := waiver_of(finding, waivers):
+            waived.append(finding)
+            audit.notes.append(describe(waiver))
+        elif present and finding.kind not in SHARED and not present.issuperset(finding.nodes):
+            gone = ", ".join(sorted(set(finding.nodes) - present))
+            audit.notes.append(f"Finding {finding.id} does not count: {gone} has left the cell.")
+        else:
+            standing.append(finding)
+            audit.reasons.append(finding_objection(finding))
+            audit.evidence.update(finding.evidence)
+    return standing, waived
+
+
+def obstacle_objection(node: Node) -> Objection:
+    assert node.obstacle
+    reason = REASONS[node.obstacle]
+    message = f"{node.name}: {node.obstacle_detail or reason.meaning}"
+    return Objection(node.obstacle, message, reason.remedy, node=node.name)
+
+
+def gap_objection(evidence: Evidence, cell: str, config: Config) -> Objection:
+    assert evidence.gap
+    target, measurement = evidence.target, evidence.measurement
+    what = {Probe.NVLINK: "NVLink", Probe.RAIL: "rail", Probe.FABRIC: "fabric group"}[target.probe]
+    run = f"run {measurement.run.id} at {rfc3339(measurement.at)}" if measurement else ""
+    codes = ", ".join(measurement.run.judgement.reasons) if measurement else ""
+    words = {
+        gaps.UNTESTED: f"has no pass; {run} gave {codes}" if measurement else "has no pass",
+        gaps.STALE: f"last passed in {run}, over {format_duration(config.gates.fresh_for)} ago",
+        gaps.VOIDED: f"last passed in {run}, before {_VOIDED_BY.get(evidence.voided_by)}",
+        gaps.UNPROVEN: f"passed in {run}, whose log does not show the path",
+        gaps.UNDER_BASELINE: f"cleared the floor in {run}, but not the baseline now in force",
+        gaps.FAILED: f"failed in {run} ({codes}), and no retest has shown whose fault that is",
+        gaps.IN_DOUBT: f"did not pass {run} ({codes}), and needs more passes",
+    }[evidence.gap]
+    return Objection(
+        evidence.gap,
+        f"{target.node}, {what} {target.rail}".rstrip() + f": {words}.",
+        f"Run `canary gate cell {cell} --run`.",
+        closes=evidence.gap == gaps.FAILED,
+        node=target.node,
+        probe=target.probe.value,
+        rail=target.rail or None,
+    )
+
+
+def _explains(finding: Finding, target: Target) -> bool:
+    """A node with a fault of its own cannot pass in a group either."""
+    if finding.kind is Kind.PATH or finding.origin in (Origin.BREAKER, Origin.JOIN):
+        return False
+    in_group = target.probe is Probe.FABRIC and finding.kind in BLAMING | SHARED
+    return in_group or covers(finding, target)
+
+
+def _busy_allowance(
+    nodes: Sequence[Node], found: Mapping[str, Sequence[Evidence]], config: Config
+) -> list[str]:
+    """The busy nodes that lack only freshness, as many as the setting allows, freshest first."""
+    oldest = {}
+    for node in nodes:
+        evidence = found.get(node.name, ())
+        if node.obstacle == "busy" and {each.gap for each in evidence} - {None} == {gaps.STALE}:
+            oldest[node.name] = min(each.measurement.at for each in evidence if each.measurement)
+    allowed = math.floor(config.gates.busy_share * len(nodes) + 1e-9)
+    return sorted(sorted(oldest, key=oldest.__getitem__, reverse=True)[:allowed])
+
+
+def _missing_baselines(
+    keys: set[SeriesKey],
+    nodes: Sequence[Node],
+    baselines: Mapping[SeriesKey, Baseline],
+    config: Config,
+) -> Iterator[Objection]:
+    missing = {f"{key.sku} {key.topology}" for key in keys if key not in baselines}
+    # Name those too that the runs still to be made will need.
+    known = [key for key in (*keys, *baselines) if key.collective == ALL_REDUCE]
+    for name in {node.pool for node in nodes}:
+        pool, size = config.pool(name), sum(node.pool == name for node in nodes)
+        shapes = {
+            Probe.NVLINK: f"1x{pool.gpus}",
+            Probe.RAIL: f"2x1-{pool.fabric}",
+            Probe.FABRIC: f"{max(2, min(size, pool.group_size))}x{pool.gpus}-{pool.fabric}",
+        }
+        for probe in {target.probe for target in targets_of(pool, "")} if not keys else ():
+            shape = shapes[probe]
+            if not any(key.sku == pool.sku and key.topology.startswith(shape) for key in known):
+                missing.add(f"{pool.sku} {shape}")
+    for series in sorted(missing):
+        yield Objection(
+            "no_baseline",
+            f"No baseline is approved for {series}.",
+            "Run `canary baseline propose`, then `canary baseline approve`.",
+        )

@@ -1,0 +1,1 @@
+"""What DCGM shows of the GPUs themselves."""

@@ -1,0 +1,1 @@
+"""What a GPU's readings mean, with no input or output."""

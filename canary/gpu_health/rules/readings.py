@@ -1,0 +1,87 @@
+"""What a GPU's readings mean, in words, and when they explain a slow run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from canary.model.findings import Finding
+from canary.model.scope import BLAMING
+from canary.model.silicon import Gpu
+
+# Idling, a power cap and set clocks are how a healthy card runs, so their bits are left out.
+_THROTTLES = {
+    0x08: "hardware slowdown",
+    0x20: "software thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+_COUNTED = {
+    "ecc_single_bit": "single-bit ECC errors",
+    "remapped_rows": "remapped rows",
+    "nvlink_errors": "NVLink errors",
+    "pcie_replays": "PCIe replays",
+}
+SIGNALS = ("last_xid", "clock_events", "temperature", "ecc_double_bit", "remap_pending",
+           "remap_failed", *_COUNTED)  # fmt: skip
+# Without any one of these, a card cannot be called healthy.
+DECISIVE = frozenset(
+    {"last_xid", "clock_events", "ecc_double_bit", "remap_pending", "remap_failed"}
+)
+
+
+def name_of(gpu: Gpu) -> str:
+    return f"{gpu.uuid} on {gpu.node}"
+
+
+def throttling(gpu: Gpu) -> str:
+    """Why the card was held back, or nothing."""
+    reasons = [words for bit, words in _THROTTLES.items() if (gpu.clock_events or 0) & bit]
+    heat = f" at {gpu.temperature} °C" if reasons and gpu.temperature is not None else ""
+    return ", ".join(reasons) + heat
+
+
+def faults_of(gpu: Gpu) -> list[str]:
+    """What is wrong with the card now. XIDs are not here, since the gauge does not date them."""
+    faults = []
+    if gpu.remap_failed:
+        faults.append("row remapping has failed (run field diagnostics for an RMA)")
+    if gpu.remap_pending:
+        faults.append("a row remapping waits for a reset")
+    if gpu.ecc_double_bit:
+        faults.append(f"double-bit ECC errors since the last reset: {gpu.ecc_double_bit}")
+    if why := throttling(gpu):
+        faults.append(f"throttled ({why})")
+    return faults
+
+
+def not_measured(gpu: Gpu) -> list[str]:
+    return [signal for signal in SIGNALS if getattr(gpu, signal) is None]
+
+
+def remarks_on(gpu: Gpu) -> list[str]:
+    """What is worth a look, and no fault by itself."""
+    remarks = [f"last XID {gpu.last_xid}"] if gpu.last_xid else []
+    for field, words in _COUNTED.items():
+        if total := getattr(gpu, field):
+            rise = f" (+{gpu.growth[field]})" if field in gpu.growth else ""
+            remarks.append(f"{words}: {total}{rise}")
+    return remarks
+
+
+def likely_cause(gpu: Gpu) -> str:
+    return f"{name_of(gpu)} was throttled ({throttling(gpu)})"
+
+
+def blame_throttling(finding: Finding, throttled_by_run: Sequence[Sequence[Gpu]]) -> Finding:
+    """Name the GPUs in place of the fabric, if they were throttled in most of the runs."""
+    ours = [[gpu for gpu in gpus if gpu.node in finding.nodes] for gpus in throttled_by_run]
+    if 2 * sum(map(bool, ours)) <= len(ours):
+        return finding
+    newest = {gpu.uuid: gpu for gpus in ours for gpu in gpus}
+    commonest = Counter(gpu.uuid for gpus in ours for gpu in gpus).most_common(3)
+    retest = f"canary gate node {finding.nodes[0]}" if finding.kind in BLAMING else "canary run"
+    return replace(
+        finding,
+        likely_causes=tuple(likely_cause(newest[uuid]) for uuid, _ in commonest),
+        next_step=f"Check the GPU's cooling and power before any cable, then run `{retest}`.",
+    )

@@ -1,0 +1,162 @@
+"""Turns new hardware XIDs into events and findings, and tells the node gate of live faults.
+
+The gates import this, so whatever reaches Prometheus is imported on use.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from canary.clock import rfc3339
+from canary.errors import TelemetryError
+from canary.gpu_health.rules import readings as meaning
+from canary.gpu_health.rules.xids import Onset, describe, earlier_failure, is_live, onsets
+from canary.model.findings import Event, EventKind, Finding, Origin
+from canary.model.nodes import Node
+from canary.model.silicon import Gpu, XidScrape
+from canary.site import Site
+from canary.store import events, findings, settings, silicon
+from canary.store.database import Connection
+
+if TYPE_CHECKING:
+    from canary.telemetry.dcgm import Dcgm
+
+PRESENT = timedelta(minutes=5)  # as Prometheus has it: an older sample says nothing of now
+_OVERLAP = timedelta(minutes=10)  # reaches a scrape from before the XID, which dates it
+_LONGEST_CATCH_UP = timedelta(days=1)
+_HISTORY = (EventKind.XID, EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
+
+
+class XidCheck(NamedTuple):
+    faults: tuple[str, ...]
+    blind: bool  # an XID's finding is open, and DCGM cannot show how the card is now
+    note: str
+
+
+def check(site: Site, dcgm: "Dcgm", nodes: Sequence[Node], located: Mapping[str, str]) -> None:
+    """Record the hardware XIDs that are new since any process last looked at each card."""
+    if not (scrapes := _suspects(site, dcgm, located)):
+        return
+    now, by_name = site.clock.now(), {node.name: node for node in nodes}
+    with site.store.write() as connection:
+        last = silicon.last_scrapes(connection)
+        for uuid, seen in scrapes.items():
+            before, node = last.get(uuid), by_name[located[uuid]]
+            found = _new_xids(site, before, seen)
+            if found or (before and seen[-1].at > before.at):
+                silicon.put_scrape(connection, uuid, seen[-1])
+            for code, at, dated in found:
+                data = {"code": code, "dated": dated, "boot_id": node.boot_id}
+                moment = datetime.fromtimestamp(at, UTC)
+                xid = Event(EventKind.XID, moment, node.name, subject=uuid, data=data)
+                _record(connection, xid, node.cell, now)
+
+
+def unrecorded(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> set[str]:
+    """The nodes on which `check` would record an XID."""
+    scrapes = _suspects(site, dcgm, located)
+    with site.store.read() as connection:
+        last = silicon.last_scrapes(connection)
+    return {located[u] for u, seen in scrapes.items() if _new_xids(site, last.get(u), seen)}
+
+
+def unread_since(site: Site) -> datetime:
+    now = site.clock.now()
+    with site.store.read() as connection:
+        read_until = (settings.get(connection, silicon.WATCH) or {}).get("read_until")
+    start = min(datetime.fromisoformat(read_until), now) if read_until else now
+    return max(start, now - _LONGEST_CATCH_UP) - _OVERLAP
+
+
+def survey(site: Site, dcgm: "Dcgm", nodes: Sequence[Node]) -> list[Gpu]:
+    """The nodes' cards as they are now, after recording their new XIDs."""
+    from canary.gpu_health.dcgm import locate
+    from canary.telemetry.dcgm import Window
+    from canary.telemetry.gpu_health import read_gpus
+
+    now = site.clock.now()
+    located = locate(dcgm, nodes, Window(unread_since(site), now))
+    check(site, dcgm, nodes, located)
+    return read_gpus(dcgm, located, Window(now - PRESENT, now))
+
+
+def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
+    gpus: list[Gpu] = []
+    note = "DCGM's evidence is absent, so the GPUs' health is not measured."
+    if expected := bool(files or site.config.prometheus):
+        from canary.gpu_health.dcgm import open_dcgm
+
+        try:
+            with open_dcgm(site, files) as dcgm:
+                gpus = survey(site, _since_the_last_xid(site, node, dcgm), [node])
+            note = _coverage(node, gpus)
+        except TelemetryError as error:
+            note = f"The GPUs' health is not measured. {error}"
+    faults = [f"{meaning.name_of(gpu)}: {f}." for gpu in gpus for f in meaning.faults_of(gpu)]
+    now, live_for = site.clock.now(), site.config.silicon.xid_live_for
+    with site.store.read() as connection:
+        xids = events.search(connection, now - live_for, [node.name], [EventKind.XID])
+        open_here = [f for f in open_xid_findings(connection) if node.name in f.nodes]
+    for xid in {xid.subject: xid for xid in xids if is_live(xid, node, now, live_for)}.values():
+        faults.append(
+            f"{xid.subject} on {node.name}: XID {xid.data['code']} at {rfc3339(xid.at)}, which "
+            f"counts until the node reboots or until {rfc3339(xid.at + live_for)}."
+        )
+    blind = expected and any(not _in_sight(finding.subject, node, gpus) for finding in open_here)
+    return XidCheck(tuple(faults), blind, note)
+
+
+def open_xid_findings(connection: Connection) -> list[Finding]:
+    return findings.open_findings(connection, origin=Origin.SILICON)
+
+
+def _suspects(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> dict[str, list[XidScrape]]:
+    """The unread scrapes of the cards that may show a hardware XID, or did when last read."""
+    from canary.telemetry.dcgm import Window
+    from canary.telemetry.gpu_health import read_xids
+
+    window = Window(unread_since(site), site.clock.now())
+    with site.store.read() as connection:
+        showing = {u for u, s in silicon.last_scrapes(connection).items() if s.last or s.counts}
+    shown = dcgm.with_xids(min(site.config.silicon.hardware_xids), window)
+    return read_xids(dcgm, (shown | showing) & located.keys(), window)
+
+
+def _new_xids(site: Site, before: XidScrape | None, seen: Sequence[XidScrape]) -> list[Onset]:
+    new = (scrape for scrape in seen if before is None or scrape.at > before.at)
+    return [each for each in onsets(before, new) if each.code in site.config.silicon.hardware_xids]
+
+
+def _record(connection: Connection, xid: Event, cell: str, now: datetime) -> None:
+    earlier = earlier_failure(xid, events.search(connection, kinds=_HISTORY))
+    events.add(connection, xid)
+    for finding in open_xid_findings(connection):
+        if finding.subject == xid.subject and finding.cell != cell:
+            findings.close(connection, finding.id, now, "superseded")
+    findings.save(connection, describe(xid, earlier, cell, now))
+
+
+def _since_the_last_xid(site: Site, node: Node, dcgm: "Dcgm") -> "Dcgm":
+    """A page that was saved before a fault cannot show its repair."""
+    from canary.telemetry.dcgm import SavedSamples, Window
+
+    with site.store.read() as connection:
+        xids = events.search(connection, nodes=[node.name], kinds=[EventKind.XID])
+    if xids and isinstance(dcgm, SavedSamples):
+        return dcgm.within(Window(xids[-1].at - timedelta(milliseconds=1), site.clock.now()))
+    return dcgm
+
+
+def _in_sight(uuid: str, node: Node, gpus: Sequence[Gpu]) -> bool:
+    """A card that is not reported may be off the bus. Only a full set shows it was replaced."""
+    watched = {gpu.uuid: gpu.last_xid is not None for gpu in gpus}
+    return watched.get(uuid, sum(watched.values()) >= max(node.gpus, 1))
+
+
+def _coverage(node: Node, gpus: Sequence[Gpu]) -> str:
+    if not gpus:
+        return f"DCGM reports nothing of {node.name}, so the GPUs' health is not measured."
+    missing = dict.fromkeys(signal for gpu in gpus for signal in meaning.not_measured(gpu))
+    note = f"DCGM reports {len(gpus)} of {max(node.gpus, len(gpus))} GPUs."
+    return f"{note} Not measured: {', '.join(missing)}." if missing else note

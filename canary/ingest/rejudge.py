@@ -1,0 +1,95 @@
+"""Parses and judges stored logs again, under today's parser, catalog and baselines."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from canary.catalog.catalog import plain_device_name
+from canary.findings.review import review
+from canary.model.baselines import Baseline
+from canary.model.runs import Judgement, Run, RunDetail, SeriesKey
+from canary.model.table import ParsedRun
+from canary.nccl.parse import parse_text
+from canary.site import Site
+from canary.store import baselines, logs, recording, runs
+from canary.store.database import Connection
+from canary.store.lookup import chunks
+from canary.verdicts.record import context_of, sole_run
+from canary.verdicts.rules.identify import Context
+from canary.verdicts.rules.judge import judge
+
+_BATCH_RUNS = 200
+
+
+@dataclass(slots=True)
+class Rejudged:
+    runs: list[Run] = field(default_factory=list)  # as they stand now
+    earlier: dict[int, Judgement] = field(default_factory=dict)  # of the runs that changed
+    without_log: list[int] = field(default_factory=list)  # left as they were
+
+
+def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]) -> Rejudged:
+    """A run whose reading changes keeps its earlier verdict on record."""
+    result = Rejudged()
+    for chunk in chunks(run_ids, _BATCH_RUNS):
+        with site.store.read() as connection:
+            in_force = baselines.in_force(connection)
+            stored = runs.details(connection, chunk)
+            fresh = {each.run.id: each for each in _read_again(site, connection, stored, in_force)}
+        changed = [old for old in stored if _differs(old, fresh.get(old.run.id, old))]
+        with site.store.write() as connection:
+            for old in changed:
+                recording.replace_judgement(connection, fresh[old.run.id], site.clock.now())
+        result.runs += [fresh.get(old.run.id, old).run for old in stored]
+        result.earlier |= {old.run.id: old.run.judgement for old in changed}
+        result.without_log += [old.run.id for old in stored if old.run.id not in fresh]
+        show_done(len(result.runs))
+    review_cells_of(site, [run for run in result.runs if run.id in result.earlier])
+    return result
+
+
+def stored_context(detail: RunDetail, parsed: ParsedRun) -> Context:
+    """An SKU that was only the log's device name is looked up again: the catalog may have grown."""
+    context = context_of(detail)
+    if not context.measurement and context.sku == plain_device_name(parsed.gpu or ""):
+        return replace(context, sku=None)
+    return context
+
+
+def review_cells_of(site: Site, touched: Sequence[Run]) -> None:
+    """Bring the findings up to date with these runs."""
+    if nodes := {node for run in touched for node in run.nodes}:
+        with site.store.read() as connection:
+            cell_of = runs.cells_of(connection)
+        review(site, sorted({cell_of[node] for node in nodes}))
+
+
+def _read_again(
+    site: Site,
+    connection: Connection,
+    stored: Sequence[RunDetail],
+    in_force: Mapping[SeriesKey, Baseline],
+) -> Iterator[RunDetail]:
+    by_log = defaultdict(list)
+    for detail in stored:
+        by_log[detail.log_id].append(detail)
+    for log_id, details in by_log.items():
+        text = logs.text_of(connection, log_id)
+        in_log = parse_text(text) if text is not None else None
+        for old in details:
+            if in_log is not None and (parsed := _its_run(old, in_log)):
+                new = judge(parsed, stored_context(old, parsed), site.catalog, in_force)
+                # What the launcher said of a lost pod is in no log, and stands first.
+                said = old.notes[:1] if old.problem else ()
+                notes = tuple(dict.fromkeys([*said, *new.notes]))
+                yield replace(old, run=new.run._replace(id=old.run.id), rows=new.rows, notes=notes)
+
+
+def _its_run(detail: RunDetail, in_log: Sequence[ParsedRun]) -> ParsedRun | None:
+    if detail.command:
+        return sole_run(in_log)
+    return in_log[detail.log_position] if detail.log_position < len(in_log) else None
+
+
+def _differs(old: RunDetail, new: RunDetail) -> bool:
+    return (old.run, old.rows) != (new.run, new.rows)

@@ -1,0 +1,1 @@
+"""Files and dates as people save and type them."""

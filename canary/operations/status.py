@@ -1,0 +1,189 @@
+"""Coverage and open findings: what is known to be bad, and how much is known at all."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from canary.errors import UsageError
+from canary.findings.rules.port_histories import Record
+from canary.findings.rules.waiving import waiver_of
+from canary.findings.waivers import waiver_json
+from canary.gates.rules import evidence as gaps
+from canary.gates.rules.evidence import Evidence
+from canary.gates.scheduler_state import SchedulerState, scheduler_state
+from canary.gates.survey import CellSurvey, survey
+from canary.gpu_health import readings
+from canary.model.findings import Finding, Waiver
+from canary.model.nodes import Node
+from canary.model.scope import BLAMING, by_node, covers
+from canary.probes.jobs import targets_of
+from canary.site import Site
+from canary.store import findings, runs
+
+_NO_PASS = (gaps.UNTESTED, gaps.FAILED, gaps.IN_DOUBT)
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """Each node is in one of `covered`, `failing`, `stale` and `untested`."""
+
+    cell: str
+    nodes: int
+    covered: int  # a fresh pass for all that a sweep measures
+    failing: int  # blamed, or with a failure that no pass has answered
+    stale: int  # its passes are old, or voided
+    untested: int  # something has never passed
+    busy: int | None  # None with no inventory
+    oldest_evidence: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Failures that are neither answered nor enough to blame anything: "cannot tell"."""
+
+    cell: str
+    nodes: tuple[str, ...]
+    probe: str
+    rail: str | None
+    reasons: tuple[str, ...]
+    evidence: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    cells: Sequence[Coverage]
+    findings: Sequence[Finding]
+    waived: Sequence[tuple[Finding, Waiver]]
+    unexplained_failures: Sequence[Doubt]
+    inventory: bool  # False: only the nodes and probes in the store are counted
+    scheduler: SchedulerState
+    silicon: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "cells": [asdict(coverage) for coverage in self.cells],
+            "findings": [finding_json(finding) for finding in self.findings],
+            "waived": [finding_json(f) | {"waiver": waiver_json(w)} for f, w in self.waived],
+            "doubts": [asdict(doubt) for doubt in self.unexplained_failures],
+            "inventory": self.inventory,
+            "scheduler": self.scheduler.to_json(),
+            "silicon": self.silicon,
+        }
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "id": finding.id,
+        "kind": finding.kind.value,
+        "origin": finding.origin.value,
+        "cause": finding.cause,
+        "cell": finding.cell,
+        "nodes": list(finding.nodes),
+        "rail": finding.rail or None,
+        "summary": finding.summary,
+        "likely_causes": list(finding.likely_causes),
+        "next_step": finding.next_step,
+        "evidence": list(finding.evidence),
+        "opened_at": finding.opened_at,
+    }
+
+
+def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = None) -> Status:
+    """`nodes` is the inventory, where there is one."""
+    with site.store.read() as connection:
+        known = {
+            *runs.cells(connection),
+            *(finding.cell for finding in findings.open_findings(connection)),
+            *(node.cell for node in nodes or ()),
+        }
+        scheduler = scheduler_state(connection, site.clock.now())
+        silicon = readings.coverage(connection)
+    if cell is not None and cell not in known:
+        others = ", ".join(sorted(known - {""})[:20]) or "none"
+        raise UsageError(f"No cell is named {cell!r}", f"There are: {others}.")
+
+    cells, unexplained_failures = [], []
+    found: dict[int, tuple[Finding, Waiver | None]] = {}
+    for name in sorted(known) if cell is None else [cell]:
+        members = None if nodes is None else [node for node in nodes if node.cell == name]
+        seen = survey(site, name, {node.name for node in members or ()})
+        found |= {f.id: (f, waiver_of(f, seen.waivers)) for f in seen.findings}
+        cells.append(_coverage(site, name, members, seen))
+        unexplained_failures += _doubts(name, seen)
+    with site.store.read() as connection:
+        # The review of a later cell may have taken over a finding of an earlier one.
+        still_open = [found[f.id] for f in findings.open_findings(connection) if f.id in found]
+    return Status(
+        [coverage for coverage in cells if coverage.nodes],
+        [finding for finding, waiver in still_open if not waiver],
+        [(finding, waiver) for finding, waiver in still_open if waiver],
+        unexplained_failures,
+        nodes is not None,
+        scheduler,
+        silicon,
+    )
+
+
+def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: CellSurvey) -> Coverage:
+    by_name: dict[str, list[Evidence]] = {}
+    for node in members or [Node(name, "", cell) for name in seen.measured]:
+        if members:
+            targets = list(targets_of(site.config.pool(node.pool), node.name))
+        else:
+            targets = [record.target for record in seen.port_histories.records_of(node.name)]
+        by_name[node.name] = [seen.examiner.evidence(node, target) for target in targets]
+
+    blamed = by_node(finding for finding in seen.findings if finding.kind in BLAMING)
+    fresh_since = site.clock.now() - site.config.gates.fresh_for
+    failing = stale = untested = 0
+    passed_at = []
+    for name, evidence in by_name.items():
+        # With no inventory, nothing says that a probe which never passed was meant to.
+        expected = evidence if members else [e for e in evidence if e.gap != gaps.UNTESTED]
+        missing = {each.gap for each in expected}
+        times = [e.measurement.at for e in evidence if e.measurement and e.gap not in _NO_PASS]
+        passed_at += times
+        if name in blamed or missing & {gaps.FAILED, gaps.IN_DOUBT, gaps.UNDER_BASELINE}:
+            failing += 1
+        elif not expected or gaps.UNTESTED in missing or (members and gaps.UNPROVEN in missing):
+            untested += 1
+        elif gaps.VOIDED in missing or min(times) < fresh_since:
+            stale += 1
+    return Coverage(
+        cell,
+        len(by_name),
+        len(by_name) - failing - stale - untested,
+        failing,
+        stale,
+        untested,
+        sum(node.obstacle == "busy" for node in members) if members else None,
+        min(passed_at, default=None),
+    )
+
+
+def _doubts(cell: str, seen: CellSurvey) -> list[Doubt]:
+    named = by_node(seen.findings)
+    groups: dict[tuple[str, str, tuple[int, ...]], list[Record]] = {}
+    for name in sorted(seen.measured):
+        for record in seen.port_histories.records_of(name):
+            if record.unexplained_failures and not any(
+                covers(f, record.target) for f in named.get(name, ())
+            ):
+                evidence = tuple(measurement.run.id for measurement in record.unexplained_failures)
+                groups.setdefault(
+                    (record.series.probe.value, record.series.rail, evidence), []
+                ).append(record)
+    return [
+        Doubt(
+            cell,
+            tuple(record.node for record in records),
+            probe,
+            rail or None,
+            tuple(
+                dict.fromkeys(measurement.reason for measurement in records[0].unexplained_failures)
+            ),
+            evidence,
+        )
+        for (probe, rail, evidence), records in groups.items()
+    ]

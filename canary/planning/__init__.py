@@ -1,0 +1,1 @@
+"""Which Jobs to start next. Nothing here does input or output."""

@@ -1,0 +1,330 @@
+"""What a request still needs, target by target: its conclusion, or the next run to make."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import takewhile
+from typing import NamedTuple
+
+from canary.findings.rules import blame
+from canary.findings.rules.diagnosis import Diagnosis
+from canary.findings.rules.measurements import Measurement, Result, partners_in, voided_by
+from canary.findings.rules.port_histories import Record
+from canary.model.findings import Event, Finding, Kind, Origin
+from canary.model.jobs import Request, Trigger
+from canary.model.nodes import Node
+from canary.model.runs import Probe, Target, Verdict, worst
+from canary.model.scope import BLAMING, SHARED, by_node, covers
+
+ROUNDS = 4
+CANNOT_TELL = "cannot_tell"
+NO_PARTNER = "no_partner"
+_BACK_OFF = (timedelta(minutes=1), timedelta(minutes=5), timedelta(minutes=25))
+
+
+class Conclusion(NamedTuple):
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()
+
+
+def combined(conclusions: Sequence[Conclusion]) -> Conclusion:
+    verdict = worst(conclusion.verdict for conclusion in conclusions)
+    reasons = (code for each in conclusions if each.verdict is verdict for code in each.reasons)
+    return Conclusion(verdict, tuple(dict.fromkeys(reasons)))
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """A run that a target should have."""
+
+    target: Target
+    otherwise: Conclusion | None = None  # what stands without it; None if there is no result yet
+    tried: frozenset[str] = frozenset()  # partners that would add little
+    new_partner: bool = False  # those partners would add nothing
+    group: tuple[str, ...] = ()  # exactly these nodes, to try a route again
+    failures: int = 0  # in a row, during this request
+    optional: bool = False  # not worth waiting for a tenant
+    not_before: datetime | None = None
+
+    @property
+    def retest(self) -> bool:
+        return self.otherwise is not None
+
+
+class Assessor:
+    def __init__(self, diagnosis: Diagnosis, events: Iterable[Event]) -> None:
+        self._port_histories = diagnosis.port_histories
+        self._findings = by_node(diagnosis.open)
+        self._events: dict[str, list[Event]] = {}
+        for event in events:
+            self._events.setdefault(event.node, []).append(event)
+
+    def assess(self, request: Request, node: Node, target: Target) -> Conclusion | Need:
+        record = self._port_histories.record(target)
+        if record is None:
+            return Need(target)
+        own = self._since(request, node, record.results)
+        ignored = self._since(request, node, record.ignored)
+        step = self._next(request, record, own, ignored)
+        if isinstance(step, Conclusion) or not ignored:
+            return step
+
+        newest = own[-1].run.id if own else -1
+        voids = [t for t in ignored if t.result is Result.VOID and t.run.id > newest]
+        if voids and (step.optional or not request.patient or len(voids) > len(_BACK_OFF)):
+            ours = voids[-1].run.judgement.reasons
+            if step.otherwise and (step.optional or step.otherwise.verdict is Verdict.FAIL):
+                return step.otherwise
+            return Conclusion(Verdict.UNKNOWN, ours)
+        if sum(measurement.result is not Result.VOID for measurement in ignored) >= 2 * ROUNDS:
+            return step.otherwise or Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
+        if voids:
+            step = replace(step, not_before=voids[-1].at + _BACK_OFF[len(voids) - 1])
+        if step.new_partner:
+            return step
+        return replace(step, tried=step.tried | partners_in(ignored, node.name))
+
+    def witnesses(self, request: Request, target: Target) -> Iterator[Need]:
+        """Runs of a doubtful target's partners, which may have no request of their own."""
+        record = self._port_histories.record(target)
+        if record is None or self._covering(target, SHARED):
+            return
+        # An accused target answers for its own failures, but not for those charged to a partner.
+        accused = bool(self._covering(target, BLAMING))
+        for failure in [t for t in record.ignored if t.failed] if accused else record.failures:
+            for end in record.series.ends(failure) if failure.at >= request.created_at else ():
+                since = [t for t in (*end.results, *end.ignored) if t.at >= request.created_at]
+                if (
+                    end is not record
+                    and len(since) < ROUNDS
+                    and all(measurement.result is not Result.VOID for measurement in since)
+                    and not self._covering(end.target, BLAMING | SHARED)
+                    and (
+                        end.unexplained_failures
+                        or (not accused and _must_show_itself_good(end, record, failure))
+                    )
+                ):
+                    yield Need(
+                        end.target,
+                        Conclusion(Verdict.UNKNOWN),
+                        frozenset(partners_in([failure, *end.unexplained_failures], end.node)),
+                        new_partner=True,
+                        failures=len(end.unexplained_failures) or ROUNDS,
+                        optional=True,
+                    )
+
+    def _since(
+        self, request: Request, node: Node, measurements: Sequence[Measurement]
+    ) -> list[Measurement]:
+        events = self._events.get(node.name, ())
+        return [
+            measurement
+            for measurement in measurements
+            if measurement.at >= request.created_at
+            and not measurement.ingested
+            and (measurement.result is Result.VOID or not voided_by(measurement, node, events))
+        ]
+
+    def _covering(self, target: Target, kinds: Iterable[Kind]) -> list[Finding]:
+        return [
+            finding
+            for finding in self._findings.get(target.node, ())
+            if finding.origin is Origin.RUNS and finding.kind in kinds and covers(finding, target)
+        ]
+
+    def _next(
+        self, request: Request, record: Record, own: list[Measurement], ignored: list[Measurement]
+    ) -> Conclusion | Need:
+        target = record.target
+        lost = [measurement for measurement in ignored if measurement.failed]
+        if lost and (explained := self._explained(target, lost)):
+            return explained
+        if not own:
+            unjudged = [
+                measurement for measurement in ignored if measurement.result is Result.WORKS
+            ]
+            return _verdict_of(unjudged[-1]) if unjudged else Need(target)
+        failures = [measurement for measurement in own if measurement.failed]
+        if own[-1].result is Result.WORKS and not failures:
+            return _verdict_of(own[-1])
+
+        if accusing := self._covering(target, BLAMING):
+            return _closing(request, record, failures, accusing[0])
+        if record.unexplained_failures:
+            return self._retest(request, record, own, lost)
+        return self._recheck(request, record, own) or _verdict_of(own[-1])
+
+    def _explained(self, target: Target, lost: list[Measurement]) -> Conclusion | None:
+        """Failures that were taken off this target's account, yet are its own all the same."""
+        for finding in self._findings.get(target.node, ()):
+            if finding.origin is not Origin.RUNS:
+                continue
+            for measurement in lost:
+                if finding.kind is Kind.PATH:
+                    if set(measurement.nodes) == set(finding.nodes) and covers(finding, target):
+                        return Conclusion(Verdict.FAIL, measurement.run.judgement.reasons)
+                elif target.probe is Probe.FABRIC and not covers(finding, target):
+                    return _verdict_of(measurement)
+        return None
+
+    def _retest(
+        self, request: Request, record: Record, own: list[Measurement], lost: list[Measurement]
+    ) -> Conclusion | Need:
+        failures = [measurement for measurement in own if measurement.failed]
+        shared = self._covering(record.target, SHARED)
+        if shared and failures and shared[0].opened_at <= request.created_at:
+            return _verdict_of(failures[-1])
+        failed = record.failing and any(t.run.verdict is Verdict.FAIL for t in failures)
+        reasons = [
+            *(measurement.reason for measurement in failures),
+            *[CANNOT_TELL] * (not shared or not failures),
+        ]
+        otherwise = Conclusion(
+            Verdict.FAIL if failed else Verdict.UNKNOWN, tuple(dict.fromkeys(reasons))
+        )
+
+        in_a_row = sum(1 for _ in takewhile(lambda measurement: measurement.failed, reversed(own)))
+        hopeless = in_a_row >= ROUNDS - 1 and not blame.controlled(record.series, failures[0])
+        inherited = record.unexplained_failures[0].at < request.created_at
+        spent = [*own, *lost] if inherited else _episode([*own, *lost])
+        if len(spent) >= ROUNDS or (shared and hopeless):
+            return otherwise
+        if len(failures) > 1 and (again := self._suspect_route(request, record, failures[-1])):
+            return replace(again, otherwise=otherwise, optional=False)
+        tried = frozenset(partners_in([*own, *record.unexplained_failures], record.node))
+        need = Need(record.target, otherwise, tried, failures=in_a_row)
+        # One run of the same group clears all its members of chance; apart, they need one each.
+        # A member that was only lent has no doubt yet, and gets it once the others have passed.
+        last = own[-1]
+        alike = all(end.unexplained_failures in ([], [last]) for end in record.series.ends(last))
+        if len(last.nodes) > 2 and record.unexplained_failures == [last] and alike:
+            return replace(need, group=last.nodes)
+        return need
+
+    def _recheck(self, request: Request, record: Record, own: list[Measurement]) -> Need | None:
+        """Runs beyond a pass: for a route that failed, and for findings that passes close."""
+        target, passed = record.target, _verdict_of(own[-1])
+        # A route that kept failing until an earlier sweep ran out of rounds is taken up again.
+        repeats = Counter(
+            measurement.nodes for measurement in record.failures if not measurement.ingested
+        )
+        for measurement in record.failures:
+            unsettled = measurement in own or repeats[measurement.nodes] > 1
+            if unsettled and (again := self._suspect_route(request, record, measurement)):
+                return replace(again, otherwise=passed)
+        needed = record.series.passes_to_close
+        for finding in self._findings.get(target.node, ()):
+            if not covers(finding, target):
+                continue
+            if finding.kind is Kind.PATH and finding.origin is Origin.RUNS:
+                # Passes add up over nights, so only someone who waits needs them all now.
+                can_wait = request.trigger is Trigger.NIGHTLY
+                if can_wait and self._rounds(request, target.node, target.probe) >= ROUNDS:
+                    continue
+                if (
+                    sum(set(measurement.nodes) == set(finding.nodes) for measurement in own)
+                    < needed
+                ):
+                    return Need(target, passed, group=finding.nodes, optional=True)
+            elif finding.kind is Kind.PORT and finding.origin is Origin.FLAP:
+                tried = frozenset(partners_in(own, target.node))
+                if len(tried) < needed:
+                    return Need(target, passed, tried, new_partner=True, optional=True)
+        return None
+
+    def _suspect_route(self, request: Request, record: Record, failure: Measurement) -> Need | None:
+        """Both ends passed with others. Only the same pair can tell chance from a bad path."""
+        if len(failure.nodes) != 2:
+            return None
+        series = record.series
+        route = self._port_histories.route(failure.nodes, series.rail)
+        failures = blame.route_failures(route, series.passes_to_close)
+        if not failures or not blame.ends_work_elsewhere(self._port_histories, failures):
+            return None
+        # Doubts about the ends themselves have first call on their rounds.
+        for node in failure.nodes:
+            for other in self._port_histories.records_of(node):
+                if any(
+                    set(measurement.nodes) != set(failure.nodes)
+                    for measurement in other.unexplained_failures
+                ):
+                    return None
+        # A first repeat that fails needs a round after it.
+        rounds_left = ROUNDS - max(self._rounds(request, n, series.probe) for n in failure.nodes)
+        if rounds_left < (2 if len(failures) == 1 else 1):
+            return None
+        return Need(record.target, group=failure.nodes, optional=True)
+
+    def _rounds(self, request: Request, node: str, probe: Probe) -> int:
+        """The Jobs that the node has been in: a new one brings a new partner or repeats a rail."""
+        measurements = [
+            measurement
+            for record in self._port_histories.records_of(node)
+            if record.series.probe is probe
+            for measurement in (*record.results, *record.ignored)
+            if measurement.at >= request.created_at
+        ]
+        rounds, nodes, rails = 0, set[str](), set[str]()
+        for measurement in sorted(measurements, key=lambda measurement: measurement.run.id):
+            if set(measurement.nodes) != nodes or measurement.run.rail in rails:
+                rounds, nodes, rails = rounds + 1, set(measurement.nodes), set()
+            rails.add(measurement.run.rail)
+        return rounds
+
+
+def _must_show_itself_good(partner: Record, suspect: Record, failure: Measurement) -> bool:
+    if partner.measured_after(failure):
+        return False
+    # If the suspect passes, the failure is the partner's to answer. One pass is enough for the
+    # suspect if its other failures were with a port that is about to be blamed.
+    own = [
+        doubt
+        for doubt in suspect.unexplained_failures
+        if doubt is failure
+        or not any(
+            end is not suspect and doubt in end.unexplained_failures[:-1]
+            for end in suspect.series.ends(doubt)
+        )
+    ]
+    if suspect.good or len(own) == 1:
+        return True
+    return not (
+        blame.vouches(partner, failure)
+        and blame.controlled(suspect.series, suspect.unexplained_failures[0])
+    )
+
+
+def _closing(
+    request: Request, record: Record, failures: list[Measurement], finding: Finding
+) -> Conclusion | Need:
+    """The target stands accused. A person who asks is allowed one failure, which may be chance."""
+    if record.cleared:
+        return _verdict_of(record.results[-1])
+    otherwise = Conclusion(Verdict.UNKNOWN, (NO_PARTNER,))
+    if failures:
+        otherwise = Conclusion(Verdict.FAIL, failures[-1].run.judgement.reasons)
+        new = finding.opened_at > request.created_at
+        if new or len(failures) > 1 or failures[0].corrupt or request.trigger is Trigger.NIGHTLY:
+            return otherwise
+    passes = record.passes
+    tried = frozenset(partners_in(passes or failures, record.node))
+    return Need(
+        record.target, otherwise, tried, new_partner=bool(passes) and record.partners_to_close > 0
+    )
+
+
+def _episode(measurements: list[Measurement]) -> list[Measurement]:
+    """The trials from the failure that began the present doubt; two passes end an earlier one."""
+    measurements = sorted(measurements, key=lambda measurement: measurement.run.id)
+    start = 0
+    for index, measurement in enumerate(measurements):
+        if measurement.failed and not any(
+            before.failed for before in measurements[max(0, index - 2) : index]
+        ):
+            start = index
+    return measurements[start:]
+
+
+def _verdict_of(measurement: Measurement) -> Conclusion:
+    return Conclusion(measurement.run.verdict, measurement.run.judgement.reasons)

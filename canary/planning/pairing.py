@@ -1,0 +1,287 @@
+"""Chooses who runs with whom, among one pool's idle nodes."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import permutations
+from typing import NamedTuple
+
+from canary.config.pools import Pool
+from canary.findings.rules.blame import SAME_STATE_WINDOW
+from canary.findings.rules.diagnosis import Diagnosis
+from canary.model.findings import Kind
+from canary.model.jobs import Assignment
+from canary.model.nodes import Node
+from canary.model.runs import Probe
+from canary.model.scope import BLAMING, by_node
+from canary.planning.needs import ROUNDS, Need
+
+
+@dataclass(slots=True)
+class Wants:
+    """All that the open requests ask of one node."""
+
+    needs: dict[Probe, dict[str, Need]] = field(default_factory=dict)  # by probe, then rail
+    partners: tuple[str, ...] = ()  # for first runs; empty for anyone
+    patient: bool = False
+    group_later: bool = False  # it will want a group once its other probes are done
+
+    def add(self, need: Need) -> None:
+        self.needs.setdefault(need.target.probe, {}).setdefault(need.target.rail, need)
+
+    def of(self, probe: Probe) -> dict[str, Need]:
+        return self.needs.get(probe, {})
+
+
+_NOTHING = Wants()
+
+
+class PartnerFlaws(NamedTuple):
+    """What is wrong with a partner, the gravest first."""
+
+    suspect: int  # on so many of the rails in question
+    unproven: int
+    tried: int
+    wrong_leaf: bool
+
+
+class Matchmaker:
+    def __init__(
+        self,
+        pool: Pool,
+        nodes: Sequence[Node],
+        in_flight: Collection[str],
+        wants: Mapping[str, Wants],
+        diagnosis: Diagnosis,
+        now: datetime,
+    ) -> None:
+        self._pool, self._wants, self._now = pool, wants, now
+        self._port_histories = diagnosis.port_histories
+        self._findings = by_node(diagnosis.open)
+        # Another order each day, so that ties fall differently.
+        shuffled = sorted(nodes, key=lambda node: node.name)
+        random.Random(now.date().toordinal()).shuffle(shuffled)
+        self._running = [node for node in shuffled if node.name in in_flight]
+        idle = [node for node in shuffled if node.name not in in_flight]
+        self._busy = [node for node in idle if node.obstacle]
+        self.free = {node.name: node for node in idle if not node.obstacle}
+        self._taken: list[Node] = []
+        self._standing: dict[tuple[str, Probe], tuple[set[str], set[str], set[str]]] = {}
+        self._unpaired = Counter(n.leaf for n in self.free.values() if self._of(n).of(Probe.RAIL))
+
+    @property
+    def active(self) -> bool:
+        """Some of our own Jobs will end, and may change what is possible."""
+        return bool(self._running or self._taken)
+
+    def could_help(self, need: Need) -> bool:
+        """A node that it has not run with is only busy."""
+        return any(node.name not in need.tried for node in self._busy)
+
+    def assign(self, node: Node) -> Assignment | None:
+        """Rails first, while partners are many; NVLink fills the gaps; groups come last."""
+        wants = self._wants[node.name]
+        assignment = self._match(node, Probe.RAIL) if wants.of(Probe.RAIL) else None
+        if assignment is None and (alone := wants.of(Probe.NVLINK)):
+            assignment = Assignment(Probe.NVLINK, (node.name,), retest=alone[""].retest)
+        if assignment is None and wants.of(Probe.FABRIC):
+            assignment = self._match(node, Probe.FABRIC)
+        for name in assignment.nodes if assignment else ():
+            member = self.free.pop(name)
+            self._taken.append(member)
+            self._unpaired[member.leaf] -= bool(self._of(member).of(Probe.RAIL))
+        return assignment
+
+    def _of(self, node: Node) -> Wants:
+        return self._wants.get(node.name, _NOTHING)
+
+    def _match(self, node: Node, probe: Probe) -> Assignment | None:
+        needs = list(self._of(node).of(probe).values())
+        open_ended = [need for need in needs if not need.group]
+        group = next((need.group for need in needs if need.group), ())
+        if group and all(name in self.free for name in group):
+            along = self._retests_between(group) if probe is Probe.RAIL else []
+            if all(need in along for need in open_ended):
+                met = [*along, *(need for need in needs if need.group == group)]
+                return self._assignment(probe, group, [n.target.rail for n in met], retest=True)
+        if not open_ended:
+            coming = {other.name for other in (*self._running, *self._taken)}
+            open_ended = [need for need in needs if not need.optional]
+            if not open_ended or all(name in self.free or name in coming for name in group):
+                return None
+        if probe is Probe.RAIL:
+            return self._pair(node, open_ended)
+        return self._group(node, open_ended[0])
+
+    def _retests_between(self, pair: Sequence[str]) -> list[Need]:
+        """The other retests that two nodes can give each other while their route is tried."""
+        return [
+            need
+            for one, other in permutations(pair, 2)
+            for need in self._of(self.free[one]).of(Probe.RAIL).values()
+            if need.retest and self._serves(self.free[other], need)
+        ]
+
+    def _assignment(
+        self, probe: Probe, nodes: Iterable[str], rails: Collection[str], *, retest: bool
+    ) -> Assignment:
+        ordered = tuple(rail for rail in self._pool.rails if rail in rails)
+        return Assignment(probe, tuple(sorted(nodes)), ordered, retest)
+
+    def _rails_by_standing(self, name: str, probe: Probe) -> tuple[set[str], set[str], set[str]]:
+        """The rails on which the node is suspect, has no pass, and has no recent pass."""
+        if (name, probe) not in self._standing:
+            rails = list(self._pool.rails) if probe is Probe.RAIL else [""]
+            suspect, unproven, stale = set[str](), set[str](), set[str]()
+            for rail in rails:
+                series = self._port_histories.all_series.get((probe, rail))
+                record = series.records.get(name) if series else None
+                if record is None or not record.good:
+                    (suspect if record and record.failing else unproven).add(rail)
+                elif self._now - record.results[-1].at > SAME_STATE_WINDOW:
+                    stale.add(rail)
+            for finding in self._findings.get(name, ()):
+                if finding.kind in BLAMING or finding.kind is Kind.LEAF:
+                    on_one = finding.rail and probe is Probe.RAIL
+                    suspect.update([finding.rail] if on_one else rails)
+            if probe is Probe.FABRIC and self._rails_by_standing(name, Probe.RAIL)[0]:
+                suspect.add("")
+            self._standing[name, probe] = suspect, unproven, stale
+        return self._standing[name, probe]
+
+    def _candidates(self, node: Node, needs: Sequence[Need], among: Iterable[Node]) -> list[Node]:
+        barred = {node.name}.union(*(need.tried for need in needs if need.new_partner))
+        only = () if all(need.retest for need in needs) else self._of(node).partners
+        return [n for n in among if n.name not in barred and (not only or n.name in only)]
+
+    def _pair(self, node: Node, needs: Sequence[Need]) -> Assignment | None:
+        rails = {need.target.rail for need in needs}
+        retested = {need.target.rail for need in needs if need.retest}
+        tried = Counter(name for need in needs for name in need.tried)
+        failures = max(need.failures for need in needs)
+        met = self._last_met(needs[0])
+        # A partner with retests of its own saves a Job, but may gain a doubt with no rounds left.
+        enough_to_spare = 2 * self._unpaired.total() <= len(self.free)
+
+        def fit(other: Node) -> PartnerFlaws:
+            suspect, unproven, _ = self._rails_by_standing(other.name, Probe.RAIL)
+            doubtful = len(suspect & rails)
+            # Where everything fails across leaves, a run inside one shows which side is at fault.
+            inside = failures == 2 and doubtful > 0
+            same_leaf = bool(node.leaf) and other.leaf == node.leaf
+            return PartnerFlaws(
+                doubtful, len(unproven & retested), tried[other.name], same_leaf != inside
+            )
+
+        def cost(other: Node) -> tuple[object, ...]:
+            theirs = self._of(other).of(Probe.RAIL)
+            if retested:
+                stale = self._rails_by_standing(other.name, Probe.RAIL)[2]
+                wanted = (
+                    bool(stale & rails),
+                    not all(n.retest and self._serves(node, n) for n in theirs.values()),
+                    bool(theirs) == enough_to_spare,
+                )
+                return fit(other), wanted, other.cordoned, met.get(other.name, 0)
+            # Those who need a run themselves come first, whatever their past; and from the
+            # fullest leaf, so that the last pairs can cross leaves too.
+            mutual = any(not need.retest for need in theirs.values())
+            return (
+                tried[other.name],
+                not mutual,
+                PartnerFlaws(0, 0, 0, fit(other).wrong_leaf) if mutual else fit(other),
+                met.get(other.name, 0),
+                -self._unpaired[other.leaf] if mutual else other.cordoned,
+            )
+
+        partner = min(self._candidates(node, needs, self.free.values()), key=cost, default=None)
+        if partner is None:
+            return None
+        flaws = fit(partner)
+        if (retested or flaws.wrong_leaf or flaws.tried) and any(flaws):
+            if any(fit(n) < flaws for n in self._candidates(node, needs, self._running)):
+                return None
+            taken = self._candidates(node, needs, self._taken)
+            if flaws.suspect and flaws.tried and any(not tried[other.name] for other in taken):
+                return None
+        if flaws.suspect and not self._worth_trying(node, needs, repeat=bool(flaws.tried)):
+            return None
+
+        theirs = [n for n in self._of(partner).of(Probe.RAIL).values() if self._serves(node, n)]
+        rails.update(need.target.rail for need in theirs)
+        retest = all(need.retest for need in (*needs, *theirs))
+        return self._assignment(Probe.RAIL, (node.name, partner.name), rails, retest=retest)
+
+    def _serves(self, node: Node, need: Need) -> bool:
+        """A run with this node would meet another's need."""
+        suspect = need.target.rail in self._rails_by_standing(node.name, Probe.RAIL)[0]
+        return not need.group and not (need.retest and (suspect or node.name in need.tried))
+
+    def _worth_trying(self, node: Node, needs: Sequence[Need], *, repeat: bool) -> bool:
+        """A doubtful partner can rule out chance, but cannot show whose fault it is."""
+        if not any(need.retest for need in needs):
+            return not repeat or any(need.not_before for need in needs)
+        can_wait = self._of(node).patient and any(map(self.could_help, needs))
+        return min(need.failures for need in needs) < ROUNDS - 1 - can_wait
+
+    def _last_met(self, need: Need) -> dict[str, int]:
+        """The newest run with each partner."""
+        record = self._port_histories.record(need.target)
+        return {name: t.run.id for t in record.results for name in t.nodes} if record else {}
+
+    def _group(self, node: Node, need: Need) -> Assignment | None:
+        def waits(other: Node) -> bool:
+            theirs = self._of(other).of(Probe.FABRIC).get("")
+            return theirs is not None and not theirs.retest
+
+        def later(other: Node) -> bool:
+            return self.active and self._of(other).group_later
+
+        def suspect(other: Node) -> bool:
+            return bool(self._rails_by_standing(other.name, Probe.FABRIC)[0])
+
+        def eligible(among: Iterable[Node]) -> list[Node]:
+            """A known fault would only fail the group, unless that node is being tested too."""
+            others = self._candidates(node, [replace(need, new_partner=False)], among)
+            return [n for n in others if not suspect(n) or later(n) or self._of(n).of(Probe.FABRIC)]
+
+        free = [other for other in eligible(self.free.values()) if not later(other)]
+        coming = eligible([*self._running, *self._taken, *filter(later, self.free.values())])
+        busy = eligible(self._busy) if self._of(node).patient else []
+        size = min(self._pool.group_size, 1 + len(free) + len(coming) + len(busy))
+        if size < 2 or len(free) < size - 1:
+            return None
+
+        others: list[Node] = []
+        leaves = Counter([node.leaf])
+        waiting = Counter(other.leaf for other in free if waits(other))
+
+        def cost(other: Node) -> tuple[int, ...]:
+            in_need = waits(other) or (need.retest and bool(self._of(other).needs))
+            tried = other.name in need.tried
+            return (
+                suspect(other),
+                in_need == need.retest,
+                tried,
+                leaves[other.leaf],
+                -waiting[other.leaf],
+            )
+
+        while len(others) < size - 1:
+            others.append(min(free, key=cost))
+            free.remove(others[-1])
+            leaves[others[-1].leaf] += 1
+        no_better = all(map(suspect, coming)) and self._worth_trying(node, [need], repeat=True)
+        if need.retest and any(map(suspect, others)) and not no_better:
+            return None
+        is_last = not any(later(n) or (waits(n) and n in self._running) for n in coming)
+        if not (need.retest or is_last or all(map(waits, others))):
+            return None  # only the last group is topped up
+        if len(leaves) == 1 and any(other.leaf != node.leaf for other in coming):
+            return None
+        names = {other.name for other in others}
+        if need.new_partner and names <= need.tried:
+            return None
+        return self._assignment(Probe.FABRIC, {node.name, *names}, (), retest=need.retest)

@@ -1,0 +1,1 @@
+"""What each kind of probe is, and the Job that runs it."""

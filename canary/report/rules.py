@@ -1,0 +1,108 @@
+"""Each node's NVLink, ports and place in the fabric against the baseline, grouped by leaf."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from canary.findings.rules.port_histories import PortHistories
+from canary.gates.rules import evidence as gaps
+from canary.gates.rules.evidence import Examiner
+from canary.model.baselines import Baseline
+from canary.model.findings import Finding
+from canary.model.nodes import Node
+from canary.model.runs import Probe, Run, SeriesKey, Target, Verdict
+from canary.model.scope import BLAMING, by_node, covers
+
+
+class Standing(StrEnum):
+    PASSED = "passed"
+    BLAMED = "blamed"
+    DOUBTED = "doubted"  # it failed, or a finding names it among others
+    STALE = "stale"  # its pass is old, or void after a reboot, a flap or a new driver
+    UNTESTED = "untested"
+
+
+class Tile(NamedTuple):
+    standing: Standing
+    run: Run | None = None
+    change: float | None = None  # against the baseline in force, as a fraction
+
+
+class MapColumn(NamedTuple):
+    probe: Probe
+    rail: str
+
+
+@dataclass(frozen=True, slots=True)
+class HeatMap:
+    lanes: list[MapColumn]
+    leaves: dict[str, dict[str, list[Tile | None]]]  # by leaf and node; None where a node lacks it
+
+    @property
+    def tiles(self) -> list[Tile]:
+        rows = (row for nodes in self.leaves.values() for row in nodes.values())
+        return [tile for row in rows for tile in row if tile]
+
+
+_STANDING = {
+    None: Standing.PASSED,
+    gaps.UNPROVEN: Standing.PASSED,
+    gaps.STALE: Standing.STALE,
+    gaps.VOIDED: Standing.STALE,
+    gaps.UNTESTED: Standing.UNTESTED,
+}
+
+
+def heat_map(
+    targets: Mapping[Node, Sequence[Target]],
+    port_histories: PortHistories,
+    examiner: Examiner,
+    findings: Sequence[Finding],
+    baselines: Mapping[SeriesKey, Baseline],
+) -> HeatMap:
+    named = by_node(findings)
+
+    def tile(node: Node, target: Target) -> Tile:
+        evidence, record = examiner.evidence(node, target), port_histories.record(target)
+        standing = _STANDING.get(evidence.gap, Standing.DOUBTED)
+        if (
+            standing is Standing.PASSED
+            and evidence.measurement
+            and examiner.is_old(evidence.measurement)
+        ):
+            standing = Standing.STALE  # an unproven pass ages too
+        run = (
+            evidence.measurement.run
+            if evidence.measurement and standing is not Standing.UNTESTED
+            else None
+        )
+        if about := [finding for finding in named.get(node.name, ()) if covers(finding, target)]:
+            blamed = any(finding.kind in BLAMING for finding in about)
+            standing = Standing.BLAMED if blamed else Standing.DOUBTED
+            tried = (
+                [measurement.run for measurement in (*record.results, *record.ignored)]
+                if record
+                else []
+            )
+            judged = (each for each in tried if each.verdict is not Verdict.UNKNOWN)
+            run = max(judged, key=lambda each: (each.at, each.id), default=run)
+        if run and run.judgement.busbw and (baseline := baselines.get(run.key)):
+            return Tile(standing, run, run.judgement.busbw / baseline.busbw - 1)
+        return Tile(standing, run)
+
+    order = (Probe.RAIL, Probe.NVLINK, Probe.FABRIC)
+    used = {MapColumn(target.probe, target.rail) for own in targets.values() for target in own}
+    lanes = sorted(used, key=lambda lane: (order.index(lane.probe), natural(lane.rail)))
+    leaves: dict[str, dict[str, list[Tile | None]]] = defaultdict(dict)
+    for node in sorted(targets, key=lambda node: (natural(node.leaf), natural(node.name))):
+        row = (Target(node.name, *lane) for lane in lanes)
+        leaves[node.leaf][node.name] = [tile(node, t) if t in targets[node] else None for t in row]
+    return HeatMap(lanes, dict(leaves))
+
+
+def natural(name: str) -> str:
+    """Sorts leaf-2 before leaf-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

@@ -1,1 +1,0 @@
-"""Triggers, the queue's dispatch, and acting on nodes."""

@@ -1,0 +1,1 @@
+"""`canary serve`: the scheduler and its HTTP routes."""

@@ -1,0 +1,117 @@
+"""The scheduler's routes. None of them launches a probe or changes a node by itself."""
+
+import json
+import threading
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from canary.clock import rfc3339
+from canary.errors import CanaryError, UsageError
+from canary.gates import cell as gates
+from canary.gates.last_decision import last_node_decision
+from canary.model.decisions import Decision
+from canary.operations.status import status
+from canary.server import live
+from canary.server.metrics import MetricsPage
+from canary.server.service import Service
+from canary.server.webhook import webhook
+
+_STATUS_OF = {"open": 200, "closed": 409}
+_PARTS_PER_CHUNK = 256  # The page of a large fleet is never in memory twice.
+
+
+def application(service: Service) -> Starlette:
+    answers = _Answers(service)
+    routes = [
+        Route("/healthz", answers.healthz),
+        Route("/readyz", answers.readyz),
+        Route("/metrics", answers.metrics),
+        Route("/api/v1/status", answers.status),
+        Route("/api/v1/gates/cell/{name}", answers.cell_gate),
+        Route("/api/v1/gates/node/{name}", answers.node_gate),
+        Route("/api/v1/alerts", webhook(service), methods=["POST"]),
+        *live.routes(service.site, service.fleet),
+    ]
+    app = Starlette(routes=routes, exception_handlers={CanaryError: _fail, HTTPException: _fail})
+    # `curl --fail` takes a redirect for a success, and so would take it for an open gate.
+    app.router.redirect_slashes = False
+    return app
+
+
+class _Answers:
+    def __init__(self, service: Service) -> None:
+        self._service, self._site = service, service.site
+        self._page = MetricsPage(service)
+        self._one_at_a_time = threading.Lock()  # Each holds a cell's history in memory.
+
+    # The two probes are coroutines, so that they never queue behind slow answers for a thread.
+    async def healthz(self, _: Request) -> Response:
+        if self._service.alive:
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("The dispatch loop is stuck.\n", 503)
+
+    async def readyz(self, _: Request) -> Response:
+        why = self._service.why_not_ready()
+        return PlainTextResponse(f"{why or 'ok'}\n", 503 if why else 200)
+
+    def metrics(self, _: Request) -> Response:
+        parts = self._page.render()
+
+        async def chunks() -> AsyncIterator[bytes]:
+            for start in range(0, len(parts), _PARTS_PER_CHUNK):
+                yield b"".join(parts[start : start + _PARTS_PER_CHUNK])
+
+        return StreamingResponse(chunks(), media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    def status(self, request: Request) -> Response:
+        cell = request.query_params.get("cell")
+        with self._one_at_a_time:
+            return _json(status(self._site, cell, self._service.fleet.nodes()).to_json())
+
+    def cell_gate(self, request: Request) -> Response:
+        cell = self._require_cell(request.path_params["name"])
+        with self._one_at_a_time:
+            decision = gates.decide_cell(self._site, cell, self._service.fleet.nodes())
+            return _decision(gates.record(self._site, decision, unless_same=True))
+
+    def node_gate(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        node = self._service.fleet.view().members.get(name)
+        if node is None:
+            raise UsageError(f"The pools have no node named {name!r}", "Check the name.")
+        self._service.require_changes_recorded()
+        return _decision(last_node_decision(self._site, node))
+
+    def _require_cell(self, cell: str) -> str:
+        if all(node.cell != cell for node in self._service.fleet.nodes()):
+            raise UsageError(f"The pools have no cell named {cell!r}", "See /api/v1/status.")
+        return cell
+
+
+def _decision(decision: Decision) -> Response:
+    return _json(decision.to_json(), _STATUS_OF.get(decision.decision, 503))
+
+
+def _json(
+    payload: Mapping[str, Any], code: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    text = json.dumps(payload, default=rfc3339, allow_nan=False)
+    return Response(
+        text, code, {"Cache-Control": "no-store", **(headers or {})}, "application/json"
+    )
+
+
+def _fail(_: Request, error: Exception) -> Response:
+    """Our own trouble is a 5xx, which is the only kind that Alertmanager tries again."""
+    if isinstance(error, HTTPException):
+        payload = {"error": {"cause": error.detail, "remedy": ""}}
+        return _json(payload, error.status_code, error.headers)
+    assert isinstance(error, CanaryError)
+    payload = {"error": {"cause": error.cause, "remedy": error.remedy}}
+    return _json(payload, 404 if isinstance(error, UsageError) else 503)

@@ -1,0 +1,272 @@
+"""The scheduler: one loop for joins and dispatch, and a timetable for all that can wait.
+
+There is no leader. Every step counts once in the store, so replicas need not know of each other.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+from apscheduler.triggers.combining import OrTrigger
+
+from canary import service_log
+from canary.cluster.api import Api
+from canary.cluster.identity import publish_store
+from canary.cluster.watched_fleet import WatchedFleet
+from canary.dispatch.dispatcher import Dispatcher, Tick
+from canary.enforce import gpu_faults
+from canary.enforce.acting import act
+from canary.enforce.admission import Admission
+from canary.errors import ClusterError, StoreError
+from canary.gates import scheduler_state
+from canary.launch.kubernetes.launcher import KubernetesLauncher
+from canary.model.findings import Finding
+from canary.model.jobs import Request
+from canary.model.nodes import Node
+from canary.model.runs import Source, Verdict
+from canary.nccl.secrets import scrub
+from canary.server.parts import Parts
+from canary.server.timetable import Timetable, every
+from canary.site import Site
+from canary.store import findings
+from canary.triggers.cron import CrontabTrigger
+from canary.triggers.drift_refresh import DriftWatcher
+from canary.triggers.flap_signals import Alert, FlapSignals, Sight
+from canary.triggers.flap_tests import follow_flaps
+from canary.triggers.joins import JoinWatcher
+from canary.triggers.nights import NightlySweep
+
+_IDLE_S = 1.0  # how soon a request from another process is seen
+_BUSY_S = 0.25
+_PLANNING_S = 0.5
+_BREATH_S = 0.05  # lets a burst of changes make one round
+_WEDGED_S = 600.0
+_REPORT_EVERY = timedelta(seconds=15)
+_RETRY_EVERY = timedelta(seconds=30)
+_CLAIM_EVERY = timedelta(minutes=1)
+
+
+class Service:
+    def __init__(self, site: Site, api: Api) -> None:
+        self.site, self.parts = site, Parts()
+        self.heartbeat: datetime | None = None  # the last round that reached store and cluster
+        self.sight: Sight | None = None
+        self._api = api
+        self._wake, self._stopping = threading.Event(), threading.Event()
+        self._turned_at = time.monotonic()
+        self._last_round_reached_all = False
+        self._dispossessed: StoreError | None = None
+        self.fleet = WatchedFleet(api, site.config, self._wake.set)
+        launcher = KubernetesLauncher(api, site.config, site.clock, site.store.id)
+        self._dispatcher = Dispatcher(site, self.fleet, launcher, planning_s=_PLANNING_S)
+        self._joins, self._admission = JoinWatcher(site, api), Admission(site, api)
+        self._signals = FlapSignals(site)
+        self._nights = NightlySweep(site, self.fleet, Source.KUBERNETES)
+        self._drift = DriftWatcher(site, Source.KUBERNETES)
+        self._timetable = Timetable()
+        self._lock = threading.Lock()
+        self._settled: dict[str, Request] = {}  # each node's last, until the node shows it
+        self._logged_findings: dict[int, Finding] | None = None
+        self._silicon_note = ""
+
+    @property
+    def alive(self) -> bool:
+        """No outage elsewhere makes this false, since a restart would not cure one."""
+        return time.monotonic() - self._turned_at < _WEDGED_S
+
+    def why_not_ready(self) -> str:
+        if self._last_round_reached_all:
+            return ""
+        return next(filter(None, self.parts.problems().values()), "The first round has not ended.")
+
+    def hear(self, alerts: Iterable[Alert]) -> int:
+        return self._signals.hear(alerts, self._recorded_nodes())
+
+    def require_changes_recorded(self) -> None:
+        """A reboot or a replacement shuts a node's gate only once the store knows of it."""
+        if not self.parts.works("joins"):
+            why = self.parts.problems().get("joins", "The first round has not ended.")
+            raise ClusterError("Joins and reboots have not been recorded", why)
+
+    def stop(self) -> None:
+        """Running probes are left as they are, for whoever comes next."""
+        self._stopping.set()
+        self._wake.set()
+
+    def run(self) -> None:
+        """Until `stop`. Raises StoreError if the cluster belongs to another store."""
+        try:
+            while not self._stopping.is_set() and not self.parts.works("identity"):
+                self._turned_at = time.monotonic()
+                with self.parts.attempt("identity"):
+                    self._claim_cluster()
+                self._stopping.wait(0 if self.parts.works("identity") else _IDLE_S)
+            if not self._stopping.is_set():
+                self._serve()
+        finally:
+            self.fleet.stop()
+            self._timetable.stop()
+            self._signals.close()
+        if self._dispossessed:
+            raise self._dispossessed
+
+    def _serve(self) -> None:
+        self.fleet.start()
+        self._wait_for_fleet()
+        while not self._stopping.is_set():
+            self._wake.clear()
+            self._turned_at = began = time.monotonic()
+            active = self._round()
+            self._timetable.keep_time(self.site.clock.now())
+            if not self._timetable.running:
+                self._start_timetable()
+            # Following hundreds of Jobs takes large lists, so the API server gets its rest.
+            took = time.monotonic() - began
+            if self._wake.wait(min(max(_BUSY_S, 2 * took), 5.0) if active else _IDLE_S):
+                self._stopping.wait(_BREATH_S)
+
+    def _wait_for_fleet(self) -> None:
+        """Spares the log an error for the first lists, which take seconds in a large cluster."""
+        deadline = time.monotonic() + _RETRY_EVERY.total_seconds()
+        while time.monotonic() < deadline and not self._stopping.wait(_BREATH_S):
+            if not self.fleet.listing:
+                return
+
+    def _round(self) -> bool:
+        """Whether any Job is under way."""
+        tick = Tick()
+        with self.parts.attempt("joins"):
+            view = self.fleet.view()
+            self._joins.notice(view)
+        if self.parts.works("joins"):
+            with self.parts.attempt("admission"):
+                self._admission.advance(view)
+        with self.parts.attempt("dispatch"):
+            self._dispatcher.tick(tick)
+        # One cell's or Job's error is told as a failing part. It is not silence.
+        dispatched = self.parts.works("dispatch") or bool(tick.errors)
+        self._last_round_reached_all = dispatched and self.parts.works("joins")
+        if self._last_round_reached_all:
+            self.heartbeat = self.site.clock.now()
+        self._follow_up(tick)
+        return bool(tick.active)
+
+    def _follow_up(self, tick: Tick) -> None:
+        _log_tick(tick)
+        with self._lock:
+            self._settled |= {request.node: request for request in tick.settled}
+        if tick.settled:
+            self._wake.set()  # A pass may lift a taint.
+        if tick.settled or tick.reviewed:
+            self._timetable.hasten("acting")
+        if tick.settled and not tick.active:
+            self._timetable.hasten("night_end")
+        if any(run.verdict is Verdict.FAIL for run in tick.runs):
+            self._timetable.hasten("silicon")
+
+    def _start_timetable(self) -> None:
+        config = self.site.config
+        # The interval is for a slot that found the store or the cluster away.
+        nightly = OrTrigger([CrontabTrigger(config.nightly), every(_RETRY_EVERY)])
+        for part, work, trigger in (
+            ("nightly", self._nights.start_due, nightly),
+            ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
+            ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
+            ("flaps", self._watch_flaps, every(config.flaps.interval)),
+            ("silicon", self._watch_silicon, every(config.silicon.interval)),
+            ("acting", self._act, every(_RETRY_EVERY)),
+            ("identity", self._claim_cluster, every(_CLAIM_EVERY)),
+            ("store", self._report, every(_REPORT_EVERY)),
+        ):
+            self._timetable.add(part, partial(self._attempt, part, work), trigger)
+        self._timetable.start()
+
+    def _attempt(self, part: str, work: Callable[[], None]) -> None:
+        if not self._stopping.is_set():
+            with self.parts.attempt(part):
+                work()
+
+    def _claim_cluster(self) -> None:
+        store = self.site.store
+        shared = "" if store.is_sqlite else store.location.replace(":***@", "@")
+        try:
+            publish_store(self._api, self.site.config, store.id, shared)
+        except StoreError as error:
+            self._dispossessed = error
+            self.stop()
+
+    def _watch_flaps(self) -> None:
+        before = self.sight
+        try:
+            view = self.fleet.view()
+            self.sight = self._signals.read(self._recorded_nodes())
+        except Exception as error:
+            why = f"reading them failed: {scrub(str(error)):.300}"  # It is stored, and served.
+            self.sight = Sight(self._nodes_by_cell(), why, None)
+            raise
+        finally:
+            if self.sight and self.sight.why != (before.why if before else None):
+                log = service_log.warning if self.sight.why else service_log.info
+                log("blind_to_flaps" if self.sight.why else "flaps_in_sight", why=self.sight.why)
+                self._timetable.hasten("store")
+        follow_flaps(self.site, view, self.sight.down, Source.KUBERNETES)
+        self._wake.set()
+
+    def _recorded_nodes(self) -> Sequence[Node]:
+        """Until the store knows a node, its flaps would be taken for part of its joining."""
+        if not self._joins.has_looked:
+            raise ClusterError("The nodes have not been recorded yet")
+        return self.fleet.nodes()
+
+    def _nodes_by_cell(self) -> Counter[str]:
+        return Counter(node.cell for node in self.fleet.last_known())
+
+    def _watch_silicon(self) -> None:
+        note = gpu_faults.watch(self.site, self._api, self.fleet.nodes())
+        if note != self._silicon_note:
+            self._silicon_note = note
+            service_log.info("gpu_readings", note=note or "DCGM's readings are in sight.")
+
+    def _act(self) -> None:
+        """Off the loop, so that marking a thousand nodes holds up no join."""
+        while True:
+            with self._lock:
+                settled = dict(self._settled)
+            for deed in act(self.site, self._api, self.fleet.nodes(), settled.values()):
+                service_log.info("acted", deed=deed)
+            with self._lock:
+                self._settled = {n: r for n, r in self._settled.items() if settled.get(n) is not r}
+                if not self._settled or self._stopping.is_set():
+                    return
+
+    def _report(self) -> None:
+        failing = {part: why for part, why in self.parts.problems().items() if why}
+        failing.pop("store", None)  # If this is written, the store works.
+        blind = self.sight.why if self.sight else "the counters have not been read yet."
+        with self.site.store.write() as connection:
+            scheduler_state.report(connection, self.heartbeat, blind, failing)
+            current = {finding.id: finding for finding in findings.open_findings(connection)}
+        logged = current if self._logged_findings is None else self._logged_findings
+        for event, these, those in (("opened", current, logged), ("closed", logged, current)):
+            for f in (these[each] for each in sorted(these.keys() - those.keys())):
+                about = {"kind": f.kind, "cause": f.cause, "cell": f.cell, "summary": f.summary}
+                service_log.info(f"finding_{event}", finding=f.id, **about)
+        self._logged_findings = current
+
+
+def _log_tick(tick: Tick) -> None:
+    for queued in tick.launched:
+        job = queued.job
+        service_log.info(
+            "launched", job=job.name, probe=job.probe, nodes=job.nodes, batch=queued.batch
+        )
+    for run in tick.runs:
+        if run.verdict is not Verdict.PASS:
+            found = {"verdict": run.verdict, "reasons": run.judgement.reasons}
+            service_log.info("run", run=run.id, nodes=run.nodes, rail=run.rail, **found)
+    for request in tick.settled:
+        ending = {"verdict": request.verdict, "reasons": request.reasons, "batch": request.batch}
+        service_log.info("settled", request=request.id, node=request.node, **ending)

@@ -1,0 +1,1 @@
+"""When to probe: joins, flaps and the nightly sweep."""

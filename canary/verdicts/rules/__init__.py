@@ -1,0 +1,1 @@
+"""From a parsed log to a verdict, with no input or output."""

@@ -1,0 +1,113 @@
+"""Works out what a run measured, from its log and from what we were told about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from canary.catalog.catalog import Catalog, plain_device_name, port_rate
+from canary.config.base import format_size
+from canary.config.skus import Sku
+from canary.model.jobs import PlannedMeasurement
+from canary.model.nodes import NodeState
+from canary.model.runs import ALL_REDUCE, UNKNOWN, Probe, SeriesKey, Source, Topology
+from canary.model.table import ParsedRun, Row
+
+_MIB = 1 << 20
+# Collectives that divide their buffer round the size down a little.
+_PLATEAU_BYTES = 1023 * _MIB
+_SMALLEST_USABLE_BYTES = 511 * _MIB
+_MOST_SIZES_LISTED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What is known of a run besides its log. What is given here overrides the log."""
+
+    at: datetime
+    source: Source
+    cell: str = ""
+    rail: str = ""
+    states: tuple[NodeState, ...] = ()
+    driver: str = ""  # of the nodes that only the log names
+    sku: str | None = None
+    fabric: str | None = None
+    algorithm: str | None = None
+    collective: str | None = None  # used only where the log neither names nor shows its own
+    image: str = ""
+    # For a Job of our own:
+    probe: Probe | None = None
+    measurement: PlannedMeasurement | None = None
+    problem: str | None = None
+
+
+def judged_rows(rows: Sequence[Row]) -> list[Row]:
+    """From 1 GiB up; failing that, from 512 MiB. Smaller sizes vary too much between runs."""
+    for smallest in (_PLATEAU_BYTES, _SMALLEST_USABLE_BYTES):
+        if large := [row for row in rows if row.size_bytes >= smallest and row.halves]:
+            return large
+    return []
+
+
+def series_key(parsed: ParsedRun, context: Context, catalog: Catalog) -> SeriesKey:
+    sku = context.sku or _sku_in_log(parsed, catalog)
+    judged, measurement = judged_rows(parsed.rows), context.measurement
+    stated = ALL_REDUCE if measurement else context.collective
+    forced = measurement.algorithm if measurement else context.algorithm
+    return SeriesKey(
+        sku=sku,
+        topology=str(_topology(parsed, context, catalog.skus.get(sku))),
+        collective=parsed.collective or parsed.inferred_collective or stated or UNKNOWN,
+        dtype=_data_types(judged or parsed.rows),
+        algorithm=(forced or parsed.algorithm or "auto").lower(),
+        sizes=_size_list(judged),
+    )
+
+
+def probe_of(topology: Topology, rail: str) -> Probe:
+    if topology.nodes == 1:
+        return Probe.NVLINK
+    one_gpu_each = topology.gpus_per_node == 1 or (topology.gpus_per_node is None and rail)
+    return Probe.RAIL if topology.nodes == 2 and one_gpu_each else Probe.FABRIC
+
+
+def _sku_in_log(parsed: ParsedRun, catalog: Catalog) -> str:
+    device = parsed.gpu or ""
+    return catalog.sku_of(device) or plain_device_name(device) or UNKNOWN
+
+
+def _topology(parsed: ParsedRun, context: Context, sku: Sku | None) -> Topology:
+    nodes: int | None
+    gpus: int | None
+    if context.measurement:
+        nodes, gpus = len(context.states), context.measurement.gpus_per_node
+    else:
+        ranks = parsed.ranks or parsed.inferred_ranks
+        nodes = len(context.states) or len(parsed.hosts) or _likely_nodes(ranks, context, sku)
+        gpus = ranks // nodes if ranks and nodes and ranks % nodes == 0 else None
+    if nodes != 1 or context.fabric in ("nvlink", "pcie"):
+        return Topology(nodes, gpus, context.fabric or UNKNOWN)
+    return Topology(1, gpus, sku.link if sku else "nvlink" if context.measurement else UNKNOWN)
+
+
+def _likely_nodes(ranks: int | None, context: Context, sku: Sku | None) -> int | None:
+    """For a table without Rank lines: a pair on a rail, or else full nodes."""
+    if ranks == 2 and (context.rail or port_rate(context.fabric or "")):
+        return 2
+    if ranks and sku and sku.gpus and ranks % sku.gpus == 0:
+        return ranks // sku.gpus
+    few = ranks and ranks <= ((sku and sku.gpus) or 8)
+    return 1 if ranks == 1 or (few and context.fabric in ("nvlink", "pcie")) else None
+
+
+def _data_types(rows: Sequence[Row]) -> str:
+    kinds = {r.dtype if r.redop in ("", "none", "sum") else f"{r.dtype}/{r.redop}" for r in rows}
+    listed = sorted(kinds)
+    return f"{len(listed)} kinds" if len(listed) > 4 else "+".join(listed)
+
+
+def _size_list(rows: Sequence[Row]) -> str:
+    rounded = sorted({round(row.size_bytes / _MIB) * _MIB for row in rows})
+    names = [format_size(size) for size in rounded]
+    if len(names) > _MOST_SIZES_LISTED:
+        return f"{names[0]}..{names[-1]}/{len(names)}"
+    return ",".join(names)

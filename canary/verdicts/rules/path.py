@@ -1,0 +1,96 @@
+"""Whether NCCL's INFO lines show that the data took the path that a run claims to measure."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from canary.model.jobs import PlannedMeasurement
+from canary.model.runs import Topology
+from canary.model.table import HostPath, ParsedRun
+
+_SOCKET_FABRICS = ("eth", "tcp")
+# NCCL 2.27 and later list a port that has Data Direct, as on ConnectX-8, as mlx5_0_dma:1.
+_DATA_DIRECT = "_dma:"
+
+
+class PathProblem(NamedTuple):
+    code: str
+    detail: str = ""
+
+
+def objections(
+    parsed: ParsedRun, topology: Topology, measurement: PlannedMeasurement | None
+) -> list[PathProblem]:
+    """What speaks against the path. `path_unproven` means only that the lines are missing."""
+    found = []
+    if measurement and parsed.ranks is not None:
+        nodes = topology.nodes or 0
+        ranks = nodes * measurement.gpus_per_node
+        if (parsed.ranks, len(parsed.hosts)) != (ranks, nodes):
+            detail = f"{parsed.ranks} ranks on {len(parsed.hosts)} nodes, not {ranks} on {nodes}"
+            return [PathProblem("too_few_ranks", f"The log has {detail}.")]
+    if not parsed.hosts:
+        found.append(PathProblem("path_unproven", "The log has no complete list of ranks."))
+    for host in parsed.hosts or parsed.paths:
+        path = parsed.paths.get(host, HostPath())
+        check = _inside_a_node if topology.nodes == 1 else _between_nodes
+        for code, detail in check(path, topology, measurement):
+            found.append(PathProblem(code, f"{host}: {detail}."))
+    return found
+
+
+def _inside_a_node(
+    path: HostPath, topology: Topology, measurement: PlannedMeasurement | None
+) -> Iterator[tuple[str, str]]:
+    allowed = ("P2P",) if topology.fabric == "nvlink" else ("P2P", "SHM", "direct")
+    routes = _whole_routes(path)
+    if not routes:
+        yield "path_unproven", "no INFO line shows a channel"
+    elif others := [route for route in routes if not route.startswith(allowed)]:
+        yield "wrong_transport" if measurement else "path_unproven", f"data went via {others[0]}"
+
+
+def _between_nodes(
+    path: HostPath, topology: Topology, measurement: PlannedMeasurement | None
+) -> Iterator[tuple[str, str]]:
+    routes = _whole_routes(path)
+    wire = [route for route in routes if route.startswith("NET/")]
+    on_sockets = "Socket" in path.networks or any("/Socket/" in route for route in wire)
+    if on_sockets and not topology.fabric.startswith(_SOCKET_FABRICS):
+        yield "wrong_transport", "NCCL fell back to sockets"
+        return
+    if not path.networks or not wire:
+        yield "path_unproven", "no INFO line shows a channel over the network"
+    if measurement is None:
+        return
+    ranks = (topology.nodes or 0) * measurement.gpus_per_node
+    if path.mnnvl:
+        yield "wrong_transport", "NCCL joined the nodes by NVLink"
+    elif path.shapes - {(ranks, topology.nodes)}:
+        yield "too_few_ranks", f"NCCL counts (ranks, nodes) as {sorted(path.shapes)}"
+    network = measurement.network.lower()  # NCCL_NET ignores case.
+    if others := sorted(name for name in path.networks if network not in name.lower()):
+        yield "wrong_transport", f"NCCL used the network {others[0]}, not {measurement.network}"
+    if measurement.gpus_per_node == 1 and len(wire) < len(routes):
+        yield "wrong_transport", "a channel did not cross the network"
+    if measurement.hcas:
+        yield from _same_hcas(_ports(path.hcas), _ports(measurement.hcas))
+    if measurement.gpu_direct and (staged := [route for route in wire if "GDRDMA" not in route]):
+        yield "gpu_direct_off", f"data went via {staged[0]}"
+
+
+def _whole_routes(path: HostPath) -> list[str]:
+    """mpirun can cut one rank's line short with another's. What is left of it shows nothing."""
+    return sorted(route for route in path.routes if " NCCL INFO " not in route)
+
+
+def _ports(hcas: Iterable[str]) -> frozenset[str]:
+    return frozenset(hca.replace(_DATA_DIRECT, ":") for hca in hcas)
+
+
+def _same_hcas(found: frozenset[str], wanted: frozenset[str]) -> Iterator[tuple[str, str]]:
+    if not found:
+        yield "path_unproven", "no INFO line lists the HCAs"
+    elif found - wanted:
+        yield "wrong_hca", f"NCCL also took {', '.join(sorted(found - wanted))}"
+    elif wanted - found:  # NCCL skips a port that is not active, without a word.
+        yield "hca_missing", f"NCCL did not find {', '.join(sorted(wanted - found))}"

@@ -1,1 +1,0 @@
-"""The report's pages and the scheduler's HTTP routes."""

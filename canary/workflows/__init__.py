@@ -1,1 +1,0 @@
-"""The jobs that join the store to the analysis, shared by every way in."""

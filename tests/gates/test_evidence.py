@@ -1,0 +1,48 @@
+"""Which passes count, for the cell gate and the heat map, where some come from ingested logs."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from benchmarks.modelled_cell import ModelledCell
+from canary.gates.rules.evidence import Examiner
+from canary.model.jobs import Assignment
+from canary.model.runs import Probe, Target
+from canary.report.rules import Standing, heat_map
+
+WEEK = timedelta(days=7)
+PORT = Target("n000", Probe.RAIL, "a")
+
+
+def cell_with_passes(count):
+    cell = ModelledCell(2, rails="a", congestion=0)
+    cell.tolerance = 0.05  # so that noise alone fails nothing
+    for _ in range(count):
+        cell.run(Assignment(Probe.RAIL, ("n000", "n001"), ("a",)))
+        cell.next_night()
+    return cell
+
+
+def test_a_reboot_also_voids_an_older_pass_that_names_no_boot():
+    cell = cell_with_passes(2)
+    states = tuple(replace(node, boot_id="first").state for node in cell.nodes.values())
+    cell.runs[1] = cell.runs[1]._replace(states=states)
+    examiner = Examiner(cell.review().port_histories, [], {}, WEEK, cell.now)
+
+    def gap(boot_id):
+        return examiner.evidence(replace(cell.nodes["n000"], boot_id=boot_id), PORT).gap
+
+    assert (gap("first"), gap("second")) == (None, "voided")
+
+
+def test_a_pass_that_does_not_show_its_path_goes_stale_on_the_heat_map():
+    cell = cell_with_passes(1)
+    (run,) = cell.runs
+    cell.runs = [run._replace(judgement=replace(run.judgement, proven=False))]
+    port_histories = cell.review().port_histories
+
+    def standing(now):
+        examiner = Examiner(port_histories, [], {}, WEEK, now)
+        (tile,) = heat_map({cell.nodes["n000"]: [PORT]}, port_histories, examiner, [], {}).tiles
+        return tile.standing
+
+    assert (standing(cell.now), standing(cell.now + WEEK)) == (Standing.PASSED, Standing.STALE)
