@@ -1,5 +1,5 @@
 # The base of an install. `canary manifests` prints these same files, filled in from a
-# configuration. docs/install.md shows the overlay that does so with Kustomize.
+# configuration. docs/getting-started/install.md shows the overlay that does so with Kustomize.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: gpu-observability

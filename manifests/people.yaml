@@ -1,4 +1,4 @@
-# Roles for people. Nobody is bound to them; docs/security.md has the commands.
+# Roles for people. Nobody is bound to them; docs/concepts/security.md has the commands.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -58,7 +58,7 @@ def draft_config(api: Api, catalog: Catalog) -> ConfigDraft:
         )
     draft = ConfigDraft()
     draft.add(
-        "# Drafted by `canary init`. docs/configuration.md has every setting.",
+        "# Drafted by `canary init`. docs/reference/configuration.md has every setting.",
         "",
         "# The canary must have this namespace to itself.",
         f"namespace: {Config().namespace}",

@@ -18,7 +18,7 @@ from tests.support.objects import POOL, SITE
 from tests.support.servers import run
 
 KEY = "-----BEGIN PUBLIC KEY-----\nMFkwEwYHKoZIzj0CAQ==\n-----END PUBLIC KEY-----\n"
-GUIDE = Path(__file__).parents[2] / "docs" / "install.md"
+GUIDE = Path(__file__).parents[2] / "docs/getting-started/install.md"
 
 
 def objects_for(**settings):

@@ -274,7 +274,7 @@ def test_a_pod_is_forced_away_only_once_its_node_is_down(rig, cluster):
 
 
 def documented_pools():
-    page = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/running.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     return [pool for block in blocks for pool in yaml.safe_load(block)["pools"]]
 

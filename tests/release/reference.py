@@ -36,15 +36,15 @@ Over several results, fail outranks unknown. Bandwidths are GB/s, and times are 
 CONFIGURATION = """\
 # Configuration
 
-One YAML file, named by `--config` or `CANARY_CONFIG`. [examples/canary.yaml](../examples/canary.yaml)
+One YAML file, named by `--config` or `CANARY_CONFIG`. [examples/canary.yaml](../../examples/canary.yaml)
 has all that most sites set, and `canary init` drafts one from a cluster. An unknown key is an error.
 Durations are written as `30s`, `15m`, `12h`, `7d` or `2w`, and sizes as `512M` or `2G`.
 """
 REASON_CODES = """\
 # Reason codes
 
-The codes of a run, and of a node that was not tested. [Verdicts](verdicts.md) says how they are
-decided. The gates add [their own](gates.md).
+The codes of a run, and of a node that was not tested. [Verdicts](../concepts/verdicts.md) says how they are
+decided. The gates add [their own](../concepts/gates.md).
 """
 WEIGHTS = {
     Weight.SLOW: "Slow: the run fails",
@@ -112,7 +112,7 @@ def reasons_page():
 
 def pages():
     made = {"commands": commands_page, "configuration": configuration_page, "reasons": reasons_page}
-    return {DOCS / f"{name}.md": f"{NOTICE}\n{make()}" for name, make in made.items()}
+    return {DOCS / "reference" / f"{name}.md": f"{NOTICE}\n{make()}" for name, make in made.items()}
 
 
 if __name__ == "__main__":

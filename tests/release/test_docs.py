@@ -1,4 +1,4 @@
-"""The docs match the code. tests/cluster/test_week.py runs the commands of docs/tasks.md."""
+"""The docs match the code. test_week.py runs the commands of docs/how-to/tasks.md."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from canary.config.site import Config
 from tests.release.declared import commands, settings
 from tests.release.reference import DOCS, pages
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 COMMANDS = dict(commands())
 
 
@@ -75,4 +75,6 @@ def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
     listed = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in listed] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(DOCS.parent)})" not in listed
+    ] == []

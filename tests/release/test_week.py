@@ -1,4 +1,4 @@
-"""An operator's week: every command of docs/tasks.md, in order, on the real control plane.
+"""An operator's week: every command of docs/how-to/tasks.md, in order, on the real control plane.
 
 The GPUs' figures are simulated. Each command's exit code is the one that the page gives.
 """
@@ -19,7 +19,7 @@ from tests.support.objects import SITE
 from tests.support.scheduling import TWO_RAILS
 from tests.support.serving import NO_NIGHTS, Scheduler
 
-PAGE = Path(__file__).parents[2] / "docs/tasks.md"
+PAGE = Path(__file__).parents[2] / "docs/how-to/tasks.md"
 NODES = ["n1", "n2", "n3", "n4"]
 DRIVER = "nvidia.com/cuda.driver-version.full"
 

@@ -105,7 +105,7 @@ def test_the_views_show_runs_nodes_and_every_size(canary, tmp_path):
 def test_the_manual_lists_every_column_and_its_queries_run(canary, db_url, tmp_path):
     measure(canary, tmp_path, [478] * 8 + [300])
     canary("baseline", "approve", propose(canary)["id"], *APPROVAL)
-    manual = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/sql.md").read_text()
     with closing(open_store(db_url)) as store, store.read() as connection:
         for name in views.names(connection):
             headers, rows = views.read(connection, name)

@@ -32,7 +32,7 @@ _SET_UP_WRONGLY = {
     "quota_exceeded": REASONS["quota_exceeded"].remedy,
     "admission_refused": "Mend what the message names, then apply `canary manifests` again.",
     "start_failed": "Check the RuntimeClass's handler, and that the image has bash and coreutils.",
-    "launcher_error": "Use an image that has what docs/images.md lists.",
+    "launcher_error": "Use an image that has what docs/getting-started/images.md lists.",
 }
 
 
@@ -115,7 +115,7 @@ def _run(launcher: KubernetesLauncher, job: ProbeJob, clock: Clock) -> Outcome:
 def _programs(pool: Pool, facts: dict[str, list[list[str]]]) -> Check:
     if missing := [" ".join(fields) for fields in facts["missing"]]:
         detail = f"The image has no {', '.join(missing)}."
-        remedy = "Set the pool's `binary`, `mpirun` and `sshd`, or see docs/images.md."
+        remedy = "Set the pool's `binary`, `mpirun` and `sshd`; see docs/getting-started/images.md."
     elif unlinked := [" ".join(fields) for fields in facts["unlinked"]]:
         detail = f"{pool.binary} cannot load {', '.join(unlinked)}."
         remedy = "Check LD_LIBRARY_PATH in the image, and that `runtimeClass` provides the driver."

@@ -1,4 +1,4 @@
-# For the GPU Operator's dcgm-exporter and the Prometheus Operator. docs/silicon.md has the steps.
+# For the GPU Operator's dcgm-exporter and the Prometheus Operator. docs/how-to/silicon.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: gpu-operator
