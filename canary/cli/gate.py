@@ -97,6 +97,7 @@ def gate_node(
     A pass lifts our own taints and quarantine. It exits 0 for open, 1 for closed, 3 for unknown.
     """
     from canary.cli.probing import show_progress
+    from canary.cluster.control import KubernetesControl
     from canary.cluster.inventory import ClusterFleet
     from canary.enforce import returning
     from canary.planning.selection import Selection
@@ -112,7 +113,7 @@ def gate_node(
         session.progress(f"Waiting up to {limit} for {what}. {found.obstacle_detail}".rstrip())
     decision = returning.gate_node(
         session.site,
-        session.api,
+        KubernetesControl(session.api, session.config),
         ClusterFleet(session.api, session.config, found.cell),
         launcher,
         found,

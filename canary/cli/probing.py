@@ -24,14 +24,15 @@ def probe_and_act(
     session: Session, fleet: Fleet, launcher: "Launcher", errand: "Errand"
 ) -> "ProbeResult":
     """Probe in the cluster, and let each node show its conclusion while others still run."""
+    from canary.cluster.control import KubernetesControl
     from canary.dispatch.foreground import probe_now
     from canary.enforce.acting import act
 
-    seen = _LastSeen(fleet)
+    seen, control = _LastSeen(fleet), KubernetesControl(session.api, session.config)
     shown: set[int] = set()
 
     def mark(nodes: Sequence[Node], settled: Sequence[Request]) -> None:
-        for sentence in act(session.site, session.api, nodes, settled):
+        for sentence in act(session.site, control, nodes, settled):
             session.progress(sentence)
         shown.update(request.id for request in settled)
 

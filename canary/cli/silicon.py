@@ -76,15 +76,16 @@ def quarantine(
 
     It exits 1 if --drain left pods on the node, which stays quarantined.
     """
-    from canary.cluster.drain import drain as drain_node
+    from canary.cluster.control import KubernetesControl
     from canary.enforce.quarantine import quarantine as take_out
 
     limit = options.duration("--timeout", timeout)
-    done = take_out(session.site, session.api, node, reason, uuid)
+    control = KubernetesControl(session.api, session.config)
+    done = take_out(session.site, control, node, reason, uuid)
     drained = None
     if drain:
         session.progress(f"{node} is cordoned; evicting its pods.")
-        drained = drain_node(session.api, node, session.clock, limit, session.progress)
+        drained = control.drain(node, session.clock, limit, session.progress)
 
     def show() -> None:
         say(f"{node} is quarantined: {done.reason}")

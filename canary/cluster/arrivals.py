@@ -13,13 +13,8 @@ _GPU_SEEN = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.pres
 _DISCOVERED = ("nvidia.com/", "amd.com/", "beta.amd.com/", "feature.node.kubernetes.io/")
 
 
-def is_held(config: Config, node: Node) -> bool:
-    """Whether the start-up taint keeps tenants off it."""
-    return any(taint.key == config.join.startup_taint for taint in node.taints)
-
-
 def read_arrival(config: Config, raw: Json) -> Node | None:
-    """For a node in no pool: as it would be in the likeliest one, with its labels as the obstacle.
+    """The node as it would be in its likeliest pool, with the missing labels as its obstacle.
 
     A node with the start-up taint always counts, since it takes no tenant until we lift that.
     """

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import NamedTuple
 
 from canary.clock import Clock
 from canary.cluster.api import Api, Json
@@ -10,20 +9,16 @@ from canary.cluster.errors import ApiError, ConflictError, ForbiddenError, NotFo
 from canary.cluster.paths import path_of
 from canary.cluster.tenants import LIVE_PODS
 from canary.errors import ClusterError
+from canary.model.control import Drained
 
 _RETRY_S = 2.0
 _ENDING = "It is still shutting down."
 
 
-class Drained(NamedTuple):
-    evicted: list[str]  # as namespace/name
-    remaining: dict[str, str]  # with why
-
-
 def drain(
     api: Api, node: str, clock: Clock, timeout: timedelta, progress: Callable[[str], None]
 ) -> Drained:
-    """Asks again until the pods are gone or the time is over. The node must be cordoned."""
+    """The pods evicted and those left at the timeout, each as namespace/name."""
     deadline = clock.now() + timeout
     evicted: dict[str, None] = {}
     told: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """How a request to the API server can fail. Importing this does not load the client."""
 
 from canary.errors import ClusterError
+from canary.model.control import RefusedError
 
 
 class NoClusterError(ClusterError):
@@ -11,7 +12,7 @@ class UnreachableError(ClusterError):
     """No answer came. A request that changes something may or may not have been carried out."""
 
 
-class ApiError(ClusterError):
+class ApiError(RefusedError):
     """The server answered with an error status."""
 
     def __init__(self, status: int, message: str, remedy: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,17 +21,10 @@ from canary.cluster.tenants import (
 from canary.cluster.watching import FIRST_LIST, STREAM_S, Watch
 from canary.config.site import Config
 from canary.errors import ClusterError
+from canary.model.control import FleetView
 from canary.model.nodes import Node
 
 _Holdings = tuple[Holding, ...]
-
-
-class FleetView(NamedTuple):
-    """One moment. The same object is handed out until something in it changes."""
-
-    members: Mapping[str, Node]
-    arrivals: Mapping[str, Node]  # in no pool yet
-    names: frozenset[str]  # of every node of the cluster
 
 
 class _Seen(NamedTuple):
@@ -92,12 +85,12 @@ class WatchedFleet:
         return any(watch.problem == FIRST_LIST for watch in self._watches.values())
 
     def last_known(self) -> Sequence[Node]:
-        """However old. Only for naming things, as metrics do during an outage."""
+        """The nodes as last seen, however long ago, so that metrics can name them in an outage."""
         with self._lock:
             return list(self._members.values())
 
     def view(self) -> FleetView:
-        """Raises ClusterError rather than answer stale."""
+        """The fleet now. Raises ClusterError while any watch is broken."""
         with self._lock:
             for name, watch in self._watches.items():
                 if problem := watch.problem:

@@ -1,4 +1,4 @@
-"""Sees a new or rebooted node through: wait until it is testable, test it, and let tenants on.
+"""Admits a new or rebooted node: waits until it is testable, tests it, and lets tenants on.
 
 Each step is decided from the store and the node alone, so a crash between two loses nothing.
 """
@@ -7,22 +7,20 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from canary import service_log
-from canary.cluster.api import Api, Json
-from canary.cluster.arrivals import is_held
-from canary.cluster.editing import edit_node, taints_of, without_taints
-from canary.cluster.watched_fleet import FleetView
 from canary.config.base import format_duration
 from canary.errors import ClusterError
 from canary.findings.waivers import standing
 from canary.gates.node import targets_for_return
+from canary.model.control import FleetView, LiveNode, Marks, NodeControl, is_held
 from canary.model.findings import VOIDS_EVIDENCE, Finding, Kind, Origin
 from canary.model.jobs import Request
 from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
-from canary.model.runs import Source, Verdict
+from canary.model.runs import Verdict
 from canary.model.scope import BLAMING
 from canary.model.triggers import KnownNode
 from canary.site import Site
@@ -52,13 +50,13 @@ class _Look(NamedTuple):
 
 
 class Admission:
-    def __init__(self, site: Site, api: Api) -> None:
-        self._site, self._api = site, api
+    def __init__(self, site: Site, control: NodeControl) -> None:
+        self._site, self._control = site, control
         self._looked: _Look | None = None
         self._refusal: ClusterError | None = None
 
     def advance(self, view: FleetView) -> None:
-        """A taint that could not be lifted stays an error between the tries."""
+        """Takes each untested node's next step. Raises for as long as a taint cannot be lifted."""
         self._look(view)
         if self._refusal:
             raise self._refusal.with_traceback(None)
@@ -71,7 +69,7 @@ class Admission:
         if last and not last.anyone_owed:
             return
         with self._site.store.read() as connection:
-            revision = queue.revision(connection, Source.KUBERNETES)
+            revision = queue.revision(connection, self._control.source)
             if last and last.revision == revision:
                 return
             steps = list(self._steps(connection, view, now))
@@ -100,7 +98,7 @@ class Admission:
                 yield _Step(known, ask=True)
 
     def _lack(self, node: Node, usual: set[tuple[str, str]]) -> tuple[str, str] | None:
-        """What keeps it from being tested, and the remedy. For a tenant, the queue waits."""
+        """What keeps it from being tested, and the remedy. None for a tenant: the queue waits."""
         if node.obstacle and node.obstacle != "busy":
             return node.obstacle_detail, REASONS[node.obstacle].remedy
         for name in _LABELS:
@@ -113,7 +111,7 @@ class Admission:
         self, connection: Connection, known: KnownNode, node: Node, request: Request, now: datetime
     ) -> _Step:
         config = self._site.config
-        if not is_held(config, node):
+        if not is_held(node, config.join.startup_taint):
             # It had only lost its labels for a while, since it is still here.
             again = "node_deleted" in request.reasons
             done = request.verdict is not None and not again
@@ -127,7 +125,7 @@ class Admission:
         finding = None
         # A failure has a finding of its own.
         overdue = now - (known.ready_at or now) >= config.join.ready_within
-        if overdue and not any(node.name in f.nodes for f in _accusing(connection, node.cell)):
+        if overdue and not any(node.name in f.nodes for f in _blaming(connection, node.cell)):
             finding = self._untested(node, request)
         if request.finished_at is None:
             return _Step(known, finding=finding)
@@ -136,7 +134,7 @@ class Admission:
         return _Step(known, ask=now >= retry_at and not node.obstacle, finding=finding)
 
     def _has_passed(self, connection: Connection, node: Node, ours: Request, now: datetime) -> bool:
-        """A later verdict on the whole node counts too: a repair ends in `canary gate node`."""
+        """True if the last test of the whole node, ours or a later gate's, is a pass that holds."""
         needed = set(targets_for_return(self._site.config, node))
         ended = queue.ended_since(connection, ours)
         whole = [r for r in ended if needed <= set(r.targets) and r.verdict is not Verdict.UNKNOWN]
@@ -160,7 +158,7 @@ class Admission:
                 service_log.info("requested", trigger=known.owed, node=known.name, batch=batch)
             elif done:
                 changed.append(replace(known, owed=None, batch=""))
-        queue.enqueue(connection, requests, Source.KUBERNETES)
+        queue.enqueue(connection, requests, self._control.source)
         known_nodes.put(connection, changed)
         before = findings.open_findings(connection, origin=Origin.JOIN)
         after = [findings.save(connection, step.finding) for step in steps if step.finding]
@@ -170,26 +168,21 @@ class Admission:
                 findings.close(connection, finding.id, now, why)
 
     def _lift(self, passed: list[KnownNode]) -> None:
-        """The node stays owed until our view shows it without the taint."""
+        """Lifts the start-up taint. It is tried again until our view shows the node without it."""
         taint, self._refusal = self._site.config.join.startup_taint, None
         if not passed or taint is None:
             return
-        accused = {
+        blamed = {
             name
             for finding in standing(self._site)
             if finding.kind in BLAMING and finding.origin is not Origin.JOIN
             for name in finding.nodes
         }
-        for known in (known for known in passed if known.name not in accused):
-
-            def change(raw: Json, known: KnownNode = known) -> Json | None:
-                boot_id = raw.get("status", {}).get("nodeInfo", {}).get("bootID", "")
-                same = raw["metadata"]["uid"] == known.uid and boot_id in ("", known.boot_id)
-                held = any(each["key"] == taint for each in taints_of(raw))
-                return {"spec": {"taints": without_taints(raw, [taint])}} if same and held else None
-
+        for known in (known for known in passed if known.name not in blamed):
+            change = partial(_admitted, known, taint)
             try:
-                if edit_node(self._api, known.name, change):
+                before = self._control.edit(known.name, change)
+                if before and change(before) != before.marks:
                     service_log.info("startup_taint_lifted", node=known.name)
             except ClusterError as error:
                 self._refusal = error
@@ -213,6 +206,13 @@ class Admission:
         )
 
 
+def _admitted(passed: KnownNode, taint: str, live: LiveNode) -> Marks:
+    """The marks without the start-up taint, unless the node has been replaced or rebooted."""
+    node = live.member or live.arrival
+    same = node and node.uid == passed.uid and node.boot_id in ("", passed.boot_id)
+    return replace(live.marks, holds=live.marks.holds - {taint}) if same else live.marks
+
+
 def _has_label(node: Node, name: str) -> bool:
     return bool(node.leaf) if name == "leaf" else node.cell != node.pool
 
@@ -223,6 +223,6 @@ def _usual_labels(view: FleetView) -> set[tuple[str, str]]:
     return {(node.pool, name) for name in _LABELS for node in nodes if _has_label(node, name)}
 
 
-def _accusing(connection: Connection, cell: str) -> list[Finding]:
+def _blaming(connection: Connection, cell: str) -> list[Finding]:
     found = findings.open_findings(connection, cell)
     return [f for f in found if f.kind in BLAMING and f.origin is not Origin.JOIN]

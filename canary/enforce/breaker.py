@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from canary.model.control import is_held
 from canary.model.findings import EventKind, Finding, Kind, Origin
 from canary.model.nodes import FAULT_TAINT, Node
 from canary.model.scope import RECOVERED
@@ -45,14 +46,14 @@ def admit(site: Site, cell_nodes: Sequence[Node], wanted: Sequence[str], subject
 
 
 def _out_of_service(site: Site, nodes: Sequence[Node]) -> set[str]:
-    """By our own doing. What a person cordoned does not count."""
+    """The nodes that we took out of service. What a person cordoned does not count."""
     kinds = (EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
     with site.store.read() as connection:
         happened = events.search(connection, None, [n.name for n in nodes if n.cordoned], kinds)
     last = {event.node: event for event in happened}
     return {
         *(node for node, event in last.items() if event.data.get("automatic")),
-        *(node.name for node in nodes if any(taint.key == FAULT_TAINT for taint in node.taints)),
+        *(node.name for node in nodes if is_held(node, FAULT_TAINT)),
     }
 
 

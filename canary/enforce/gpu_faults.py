@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from canary.clock import rfc3339
-from canary.cluster.api import Api
 from canary.enforce.breaker import admit
 from canary.enforce.quarantine import copy_to_store, quarantine
 from canary.errors import TelemetryError
 from canary.findings.waivers import standing
 from canary.gpu_health import readings, xids
 from canary.gpu_health.dcgm import locate, open_dcgm
+from canary.model.control import NodeControl
 from canary.model.findings import EventKind, Origin
 from canary.model.nodes import Node
 from canary.site import Site
@@ -22,7 +22,7 @@ from canary.wording import some_of
 _log = logging.getLogger(__name__)
 
 
-def watch(site: Site, api: Api, nodes: Sequence[Node]) -> str:
+def watch(site: Site, control: NodeControl, nodes: Sequence[Node]) -> str:
     """Returns a sentence on what DCGM does not show, or nothing."""
     now = site.clock.now()
     seen: dict[str, Any] = {"at": rfc3339(now)}
@@ -39,9 +39,9 @@ def watch(site: Site, api: Api, nodes: Sequence[Node]) -> str:
         before = settings.get(connection, silicon.WATCH) or {}
         settings.put(connection, silicon.WATCH, before | seen | {"absent": absent})
 
-    already = copy_to_store(site, api)
+    already = copy_to_store(site, control)
     if site.config.silicon.cordon_on_xid:
-        _cordon(site, api, nodes, already)
+        _cordon(site, control, nodes, already)
     return absent
 
 
@@ -49,7 +49,7 @@ def _blind_spots(names: set[str]) -> str:
     return f"DCGM shows no XID metric for {some_of(names, 3)}." if names else ""
 
 
-def _cordon(site: Site, api: Api, nodes: Sequence[Node], already: set[str]) -> None:
+def _cordon(site: Site, control: NodeControl, nodes: Sequence[Node], already: set[str]) -> None:
     """Once for each XID, so that a person who uncordons by hand is not overruled."""
     accused = {f.subject for f in standing(site) if f.origin is Origin.SILICON}
     kinds = (EventKind.XID, EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
@@ -67,5 +67,5 @@ def _cordon(site: Site, api: Api, nodes: Sequence[Node], already: set[str]) -> N
         wanted = [node.name for node in members if node.name in due]
         for name in admit(site, members, wanted, subject="quarantine"):
             reason = f"XID {due[name].data['code']}"
-            quarantine(site, api, name, reason, due[name].subject, automatic=True)
+            quarantine(site, control, name, reason, due[name].subject, automatic=True)
             _log.warning("Quarantined %s after %s on %s.", name, reason, due[name].subject)

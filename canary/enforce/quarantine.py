@@ -5,19 +5,16 @@ The node's annotation is the record, so a quarantine from any store reaches the 
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from canary.errors import UsageError
+from canary.model.control import LiveNode, Marks, NodeControl
 from canary.model.findings import Event, EventKind, Origin
-from canary.model.silicon import QUARANTINE
 from canary.nccl.secrets import scrub
 from canary.site import Site
 from canary.store import events, findings
-
-if TYPE_CHECKING:
-    from canary.cluster.api import Api, Json
 
 _UUID = re.compile(r"GPU-[0-9A-Za-z-]{1,64}")
 _LONGEST_REASON = 1000
@@ -47,42 +44,40 @@ class Quarantine:
 
 
 def quarantine(
-    site: Site, api: "Api", name: str, reason: str, uuid: str | None, automatic: bool = False
+    site: Site,
+    control: NodeControl,
+    name: str,
+    reason: str,
+    uuid: str | None,
+    automatic: bool = False,
 ) -> Quarantine:
-    """Cordon and label the node, and void its evidence."""
-    from canary.cluster.editing import edit_node
-    from canary.cluster.nodes import pool_of
-
+    """Cordons and labels the node, and voids its evidence. Returns the record."""
     reason = scrub(reason.encode(errors="replace").decode()).strip()
     if not automatic:
         _check(site, name, reason, uuid)
     done = Quarantine(name, reason, uuid, site.clock.now(), automatic)
 
-    def change(raw: "Json") -> "Json":
-        if site.config.pools and not pool_of(site.config, raw["metadata"].get("labels", {})):
+    def change(node: LiveNode) -> Marks:
+        if site.config.pools and not node.member:
             raise UsageError(f"The node {name} is in no pool", "Check its name, and `pools`.")
-        note = json.dumps(done.to_json())
-        metadata = {"labels": {QUARANTINE: "true"}, "annotations": {QUARANTINE: note}}
-        return {"metadata": metadata, "spec": {"unschedulable": True}}
+        return replace(node.marks, cordoned=True, quarantine=json.dumps(done.to_json()))
 
-    if not edit_node(api, name, change):
+    if not control.edit(name, change):
         raise UsageError(f"The cluster has no node {name!r}", "See `kubectl get nodes`.")
     with site.store.write() as connection:
         events.add(connection, done.event())
     return done
 
 
-def copy_to_store(site: Site, api: "Api") -> set[str]:
-    """Record the quarantines that nodes carry. Returns those nodes, if they are still cordoned."""
-    from canary.cluster.paths import path_of
-
-    labelled = list(api.items(path_of("Node"), labelSelector=QUARANTINE))
-    found = [each for raw in labelled if (each := _read(raw)) and each.at <= site.clock.now()]
+def copy_to_store(site: Site, control: NodeControl) -> set[str]:
+    """Records the quarantines that nodes carry. Returns those nodes that are still cordoned."""
+    nodes = control.quarantined()
+    found = [each for node in nodes if (each := _read(node)) and each.at <= site.clock.now()]
     if found:
         with site.store.write() as connection:
             for each in found:
                 events.add(connection, each.event())
-    return {raw["metadata"]["name"] for raw in labelled if raw["spec"].get("unschedulable")}
+    return {node.name for node in nodes if node.marks.cordoned}
 
 
 def _check(site: Site, name: str, reason: str, uuid: str | None) -> None:
@@ -102,13 +97,13 @@ def _check(site: Site, name: str, reason: str, uuid: str | None) -> None:
                 )
 
 
-def _read(raw: "Json") -> Quarantine | None:
+def _read(node: LiveNode) -> Quarantine | None:
     """None where someone has set the label by hand, or edited the annotation."""
     try:
-        note = json.loads(raw["metadata"]["annotations"][QUARANTINE])
+        note = json.loads(node.marks.quarantine or "")
         at = datetime.fromisoformat(note["at"])
         uuid = note["uuid"] if note["uuid"] and _UUID.fullmatch(note["uuid"]) else None
         reason, automatic = scrub(str(note["reason"])), bool(note["automatic"])
     except (ValueError, LookupError, TypeError):
         return None
-    return Quarantine(raw["metadata"]["name"], reason, uuid, at, automatic) if at.tzinfo else None
+    return Quarantine(node.name, reason, uuid, at, automatic) if at.tzinfo else None

@@ -14,6 +14,7 @@ from apscheduler.triggers.combining import OrTrigger
 
 from canary import service_log
 from canary.cluster.api import Api
+from canary.cluster.control import KubernetesControl
 from canary.cluster.identity import publish_store
 from canary.cluster.watched_fleet import WatchedFleet
 from canary.dispatch.dispatcher import Dispatcher, Tick
@@ -54,7 +55,7 @@ class Service:
         self.site, self.parts = site, Parts()
         self.heartbeat: datetime | None = None  # the last round that reached store and cluster
         self.sight: Sight | None = None
-        self._api = api
+        self._api, self._control = api, KubernetesControl(api, site.config)
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._turned_at = time.monotonic()
         self._last_round_reached_all = False
@@ -62,7 +63,8 @@ class Service:
         self.fleet = WatchedFleet(api, site.config, self._wake.set)
         launcher = KubernetesLauncher(api, site.config, site.clock, site.store.id)
         self._dispatcher = Dispatcher(site, self.fleet, launcher, planning_s=_PLANNING_S)
-        self._joins, self._admission = JoinWatcher(site, api), Admission(site, api)
+        self._joins = JoinWatcher(site, self._control)
+        self._admission = Admission(site, self._control)
         self._signals = FlapSignals(site)
         self._nights = NightlySweep(site, self.fleet, Source.KUBERNETES)
         self._drift = DriftWatcher(site, Source.KUBERNETES)
@@ -225,7 +227,7 @@ class Service:
         return Counter(node.cell for node in self.fleet.last_known())
 
     def _watch_silicon(self) -> None:
-        note = gpu_faults.watch(self.site, self._api, self.fleet.nodes())
+        note = gpu_faults.watch(self.site, self._control, self.fleet.nodes())
         if note != self._silicon_note:
             self._silicon_note = note
             service_log.info("gpu_readings", note=note or "DCGM's readings are in sight.")
@@ -235,7 +237,7 @@ class Service:
         while True:
             with self._lock:
                 settled = dict(self._settled)
-            for deed in act(self.site, self._api, self.fleet.nodes(), settled.values()):
+            for deed in act(self.site, self._control, self.fleet.nodes(), settled.values()):
                 service_log.info("acted", deed=deed)
             with self._lock:
                 self._settled = {n: r for n, r in self._settled.items() if settled.get(n) is not r}

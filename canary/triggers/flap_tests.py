@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from canary import service_log
-from canary.cluster.watched_fleet import FleetView
+from canary.model.control import FleetView
 from canary.model.findings import Finding, Kind, Origin
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Node

@@ -9,11 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from canary import service_log
-from canary.cluster.api import Api
-from canary.cluster.arrivals import is_held, read_arrival
-from canary.cluster.nodes import read_node
-from canary.cluster.paths import path_of
-from canary.cluster.watched_fleet import FleetView
+from canary.model.control import FleetView, NodeControl, is_held
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
@@ -26,8 +22,9 @@ _POOLS_SEEN = "pools_seen"
 
 
 class JoinWatcher:
-    def __init__(self, site: Site, api: Api) -> None:
-        self._site, self._api = site, api
+    def __init__(self, site: Site, control: NodeControl) -> None:
+        self._site, self._control = site, control
+        self._startup_taint = site.config.join.startup_taint
         self._view: FleetView | None = None
         self._seen: Mapping[str, Node] = {}
 
@@ -54,7 +51,7 @@ class JoinWatcher:
         }
         # Another replica may have recorded what our watch has yet to bring.
         confirmed = [n for n in news if n not in known or self._is_current(changed[n])]
-        deleted = [n for n in gone if n in known and not self._api.find(path_of("Node", n))]
+        deleted = [n for n in gone if n in known and not self._control.read(n)]
         if confirmed or deleted:
             with self._site.store.write() as connection:
                 untouched = self._untouched(connection, known, [*confirmed, *deleted])
@@ -66,7 +63,7 @@ class JoinWatcher:
         self._view, self._seen = view, present
 
     def _adopt_new_pools(self, view: FleetView) -> None:
-        """The nodes that a pool has when we first see it have not joined."""
+        """Records the nodes of a newly configured pool as known, so that none counts as a join."""
         now = self._site.clock.now()
         with self._site.store.write() as connection:
             seen = settings.get(connection, _POOLS_SEEN) or []
@@ -96,22 +93,21 @@ class JoinWatcher:
         if happened := list(_changes(known, current, now)):
             owed = known.owed or Trigger.CHANGE
             return replace(current, changed_at=now, ready_at=None, owed=owed, batch=""), happened
-        if is_held(self._site.config, node) and not known.owed:
+        if is_held(node, self._startup_taint) and not known.owed:
             return replace(current, changed_at=now, ready_at=None, owed=Trigger.JOIN), []
         return current, []
 
     def _is_current(self, node: Node) -> bool:
-        config = self._site.config
-        raw = self._api.find(path_of("Node", node.name))
-        live = raw and (read_node(config, raw) or read_arrival(config, raw))
-        if not live:
+        """True if the cluster has the node as our view shows it."""
+        live, taint = self._control.read(node.name), self._startup_taint
+        if not live or not (actual := live.member or live.arrival):
             return False
-        return live.state == node.state and is_held(config, live) == is_held(config, node)
+        return actual.state == node.state and is_held(actual, taint) == is_held(node, taint)
 
     def _untouched(
         self, connection: Connection, known: Mapping[str, KnownNode], names: Collection[str]
     ) -> set[str]:
-        """Those whose rows are as we read them before we asked the API server."""
+        """The names whose rows no other replica changed while we asked the cluster."""
         rows = known_nodes.named(connection, names)
         return {name for name in names if rows.get(name) == known.get(name)}
 

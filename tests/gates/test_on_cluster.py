@@ -2,15 +2,16 @@
 
 import json
 from base64 import b64encode
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from sqlalchemy import select
 
-from canary.cluster.editing import edit_node, with_taint
+from canary.cluster.control import PASSED_CORDON, REASON, VERDICT, KubernetesControl
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
-from canary.enforce.acting import PASSED_CORDON, REASON, VERDICT, act
+from canary.enforce.acting import act
 from canary.findings.waivers import standing
 from canary.model.findings import Finding, Kind, Origin
 from canary.model.nodes import FAULT_TAINT, Taint
@@ -207,7 +208,8 @@ def test_the_breaker_stops_tainting_and_shared_causes_taint_nobody(cluster, make
     cluster.add_nodes(*names)
 
     def tainted_after_acting():
-        act(site, cluster.scheduler_api, ClusterFleet(cluster.api, site.config).nodes())
+        control = KubernetesControl(cluster.scheduler_api, site.config)
+        act(site, control, ClusterFleet(cluster.api, site.config).nodes())
         return [name for name in names if FAULT_TAINT in cluster.taints(name)]
 
     accuse(site, Kind.LEAF, "n3", "n4", "n5")
@@ -233,12 +235,12 @@ def test_a_taint_that_another_writer_adds_between_our_read_and_our_write_survive
     theirs = []
     ours = Taint(FAULT_TAINT, "true", "NoSchedule")
 
-    def change(raw):
+    def change(node):
         if len(theirs) < 2:
             theirs.append(FOREIGN | {"key": f"example.com/t{len(theirs)}"})
             cluster.patch_node("n1", spec={"taints": theirs})
-        return {"spec": {"taints": with_taint(raw, ours)}}
+        return replace(node.marks, holds={FAULT_TAINT})
 
-    edit_node(cluster.scheduler_api, "n1", change)
+    KubernetesControl(cluster.scheduler_api, cluster.config).edit("n1", change)
     assert len(theirs) == 2
     assert cluster.node("n1")["spec"]["taints"] == [*theirs, ours._asdict()]

@@ -12,6 +12,7 @@ import yaml
 
 from canary.catalog.catalog import load_catalog
 from canary.clock import SystemClock
+from canary.cluster.control import KubernetesControl
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.enforce.gpu_faults import watch
@@ -53,7 +54,7 @@ def look(cluster):
     def once():
         config, api = cluster.config, cluster.scheduler_api
         site = Site(config, load_catalog(config.catalog), store, SystemClock())
-        return watch(site, api, ClusterFleet(api, config).nodes())
+        return watch(site, KubernetesControl(api, config), ClusterFleet(api, config).nodes())
 
     yield once
     store.close()

@@ -2,10 +2,10 @@
 
 import pytest
 
+from canary.cluster.control import PASSED_CORDON
 from canary.cluster.errors import ForbiddenError
 from canary.cluster.paths import path_of
 from canary.config.site import Config
-from canary.enforce.acting import PASSED_CORDON
 from tests.support.objects import PRODUCT, SITE, gpu_node
 from tests.support.servers import wait_for
 

@@ -23,27 +23,29 @@ HELD = "nccl-canary/untested"
 
 @pytest.mark.parametrize("obstacle", ["not_ready", "gpus_missing", "rdma_missing"])
 def test_a_node_that_breaks_after_its_pass_keeps_the_start_up_taint(
-    make_site, sqlite_url, monkeypatch, obstacle
+    make_site, sqlite_url, obstacle
 ):
-    sim, lifted = SimulatedSite(make_site, sqlite_url, join={"startupTaint": HELD}), []
-    monkeypatch.setattr(admission, "edit_node", lambda api, name, change: lifted.append(name))
-    monkeypatch.setattr(JoinWatcher, "_is_current", lambda self, node: True)
+    sim = SimulatedSite(make_site, sqlite_url, join={"startupTaint": HELD})
+
+    def lifted():
+        return [] if sim.control.read("n0").marks.holds else ["n0"]
+
     sim.change("n0", taints=(Taint(HELD, "", "NoSchedule"),))
-    JoinWatcher(sim.site, None).notice(sim.view)
-    admitting = admission.Admission(sim.site, None)
+    JoinWatcher(sim.site, sim.control).notice(sim.view)
+    admitting = admission.Admission(sim.site, sim.control)
     admitting.advance(sim.view)
     with sim.store.write() as connection:
-        (request,) = queue.open_requests(connection, Source.KUBERNETES)
+        (request,) = queue.open_requests(connection, Source.SIMULATED)
         queue.finish(connection, request.id, Verdict.PASS, (), sim.clock.now())
 
     sim.change("n0", obstacle=obstacle, obstacle_detail="Something has gone.")
     sim.clock.sleep(3600)
     admitting.advance(sim.view)
-    assert (lifted, [finding.cause for finding in sim.findings()]) == ([], ["not_testable"])
+    assert (lifted(), [finding.cause for finding in sim.findings()]) == ([], ["not_testable"])
 
     sim.change("n0", obstacle=None)
     admitting.advance(sim.view)
-    assert (lifted, sim.findings()) == (["n0"], [])
+    assert (lifted(), sim.findings()) == (["n0"], [])
 
 
 def test_a_flap_while_a_nodes_exporter_was_away_is_found_when_it_is_back(

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from canary.cluster.watched_fleet import FleetView
 from canary.config.site import Config
 from canary.dispatch.dispatcher import Dispatcher
 from canary.launch.simulator.cluster import SimulatedCluster
+from canary.launch.simulator.control import SimulatedControl
 from canary.launch.simulator.hardware import SimulatedHardware
+from canary.model.control import FleetView
 from canary.model.nodes import Node
 from canary.model.triggers import KnownNode
 from canary.store import findings, known_nodes, queue
@@ -55,6 +56,7 @@ class SimulatedSite:
         ]
         self.hardware = SimulatedHardware()
         self.cluster = SimulatedCluster(members, self.hardware, self.clock)
+        self.control = SimulatedControl(self.cluster, config)
         self.dispatcher = Dispatcher(self.site, self.cluster, self.cluster)
         long_ago = self.clock.now() - timedelta(days=30)
         with self.store.write() as connection:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from canary.cluster.arrivals import read_arrival
+from canary.cluster.control import KubernetesControl
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
-from canary.cluster.watched_fleet import FleetView
 from canary.enforce.admission import Admission
+from canary.model.control import FleetView
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.runs import Probe, Source, Verdict
@@ -45,8 +46,9 @@ class Steps:
     def step(self, minutes=0, view=None):
         self.clock.sleep(1 + 60 * minutes)
         view = view or self.view()
-        JoinWatcher(self.site, self.cluster.api).notice(view)
-        Admission(self.site, self.cluster.api).advance(view)
+        control = KubernetesControl(self.cluster.api, self.site.config)
+        JoinWatcher(self.site, control).notice(view)
+        Admission(self.site, control).advance(view)
 
     def requests(self):
         return all_requests(self.site.store)
