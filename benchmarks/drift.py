@@ -13,12 +13,13 @@ import numpy as np
 from scipy.stats import binomtest
 
 from canary.model.drift import DriftKind, Extent
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
+from canary.probes.kinds import KINDS
 from tests.support.histories import KEYS, Sweeps
 
 
 def sweeps(seed, nights, gaps, keep=()):
-    made = Sweeps(seed, nights=nights, probes=tuple(Probe))
+    made = Sweeps(seed, nights=nights, probes=tuple(KINDS))
     missing = made.random.random(nights) < gaps
     missing[[*range(5), *keep]] = False
     made.measured[missing] = False
@@ -26,7 +27,7 @@ def sweeps(seed, nights, gaps, keep=()):
 
 
 def on_rails(drifts):
-    return [drift for drift in drifts if drift.key == KEYS[Probe.RAIL]]
+    return [drift for drift in drifts if drift.key == KEYS[RAIL]]
 
 
 def flat(seed, gaps):

@@ -25,7 +25,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from canary.store.database import open_store
-from canary.store.schema import all_tables
+from canary.store.schema import metadata
 from tests.support.postgres import postgres_server
 from tests.support.tables import Log
 
@@ -69,7 +69,7 @@ def approve_baseline(url: str) -> None:
 
 
 def time_bare_insert(filled: str, empty: str) -> float:
-    tables = [table for table in all_tables().sorted_tables if table.name != "settings"]
+    tables = [table for table in metadata.sorted_tables if table.name != "settings"]
     with closing(open_store(filled)) as store, store.read() as connection:
         rows = {t: [dict(row) for row in connection.execute(t.select()).mappings()] for t in tables}
     with closing(open_store(empty)) as store:

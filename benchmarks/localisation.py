@@ -25,7 +25,7 @@ from scipy.stats import binomtest
 
 from benchmarks.modelled_cell import Effect, ModelledCell, Sweep
 from canary.model.findings import Kind
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
 from canary.model.scope import BLAMING, covers
 
 Port = tuple[str, str]
@@ -83,7 +83,7 @@ def _weaker_rules(cell: ModelledCell, sweep: Sweep, tally: Tally) -> None:
             peers.update((node, run.rail) for node in run.nodes)
         for node in run.nodes if busbw < 0.8 * cell.baseline else ():
             partner = cell.random.choice([name for name in healthy if name not in run.nodes])
-            again = cell.measure(Probe.RAIL, (node, partner), run.rail)
+            again = cell.measure(RAIL, (node, partner), run.rail)
             if isinstance(again, str) or again < 0.8 * cell.baseline:
                 static.add((node, run.rail))
     for rule, accused in (("static", static), ("peers", peers)):

@@ -17,9 +17,20 @@ from canary.model.findings import Event, Finding
 from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import ALL_REDUCE, Judgement, Probe, Run, SeriesKey, Source, Target, Verdict
+from canary.model.runs import (
+    ALL_REDUCE,
+    FABRIC,
+    NVLINK,
+    RAIL,
+    Judgement,
+    Run,
+    SeriesKey,
+    Source,
+    Target,
+    Verdict,
+)
 from canary.planning.plan import Conclusion, plan_after
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 
 CELL = "simulated"
 HEALTHY = 48.5
@@ -40,7 +51,7 @@ class Sweep:
 
     @property
     def rail_rounds(self) -> int:
-        return sum(any(job.probe is Probe.RAIL for job in jobs) for jobs in self.rounds)
+        return sum(any(job.probe == RAIL for job in jobs) for jobs in self.rounds)
 
     def verdicts(self) -> Counter[str]:
         return Counter(conclusion.verdict.value for conclusion in self.conclusions.values())
@@ -102,7 +113,7 @@ class ModelledCell:
     def request(
         self,
         names: Iterable[str] | None = None,
-        probes: Iterable[Probe] = (Probe.RAIL,),
+        probes: Iterable[str] = (RAIL,),
         trigger: Trigger = Trigger.NIGHTLY,
         patient: bool = False,
     ) -> list[Request]:
@@ -110,7 +121,7 @@ class ModelledCell:
             Request(
                 name,
                 trigger,
-                targets_of(self.config.pools[0], name, tuple(probes)),
+                targets_of(self.config.pools[0], name, probes),
                 self.now,
                 self.now + timedelta(hours=1),
                 "sweep",
@@ -157,7 +168,7 @@ class ModelledCell:
         return diagnosis
 
     def run(self, job: Assignment) -> list[Run]:
-        topology = {Probe.RAIL: "2x1-ib400", Probe.NVLINK: "1x8-nvlink"}.get(
+        topology = {RAIL: "2x1-ib400", NVLINK: "1x8-nvlink"}.get(
             job.probe, f"{len(job.nodes)}x8-ib400"
         )
         key = SeriesKey("h100-sxm", topology, ALL_REDUCE, "float", "Ring", "1G")
@@ -180,19 +191,19 @@ class ModelledCell:
         self.runs += runs
         return runs
 
-    def measure(self, probe: Probe, nodes: Sequence[str], rail: str) -> Effect:
+    def measure(self, probe: str, nodes: Sequence[str], rail: str) -> Effect:
         """A figure in GB/s, or a reason code."""
         slowest = 2.0
-        for part in (*self.rails, "") if probe is Probe.FABRIC else (rail,):
-            route = self.on_route(nodes, part) if probe is not Probe.NVLINK else 1.0
+        for part in (*self.rails, "") if probe == FABRIC else (rail,):
+            route = self.on_route(nodes, part) if probe != NVLINK else 1.0
             for name in nodes:
                 own = self.ports.get((name, part), 1.0)
                 if isinstance(own, str) or isinstance(route, str):
                     return own if isinstance(own, str) else route
                 # A group's baseline allows for the slowest of its many healthy ports.
-                usual = 1 if probe is Probe.FABRIC else self._efficiency[name, part]
+                usual = 1 if probe == FABRIC else self._efficiency[name, part]
                 slowest = min(slowest, usual * own * route)
-        return self._disturbed(slowest, congested=probe is not Probe.NVLINK)
+        return self._disturbed(slowest, congested=probe != NVLINK)
 
     def _disturbed(self, speed: float, congested: bool = True) -> float:
         busbw = HEALTHY * speed * self.random.gauss(1, 0.007)

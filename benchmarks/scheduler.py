@@ -32,8 +32,18 @@ from canary.clock import rfc3339
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.model.jobs import Request, Trigger
-from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
-from canary.probes.jobs import targets_of
+from canary.model.runs import (
+    FABRIC,
+    NVLINK,
+    RAIL,
+    Judgement,
+    Run,
+    RunDetail,
+    SeriesKey,
+    Source,
+    Verdict,
+)
+from canary.probes.kinds import targets_of
 from canary.store import nights, queue, recording
 from canary.store.schema.drift import drift_checks
 from tests.support.cluster import CANARY, Cluster
@@ -52,9 +62,9 @@ _IMAGES = [
     for i in range(100)
 ]
 _PASSES = {
-    Probe.NVLINK: ("1x8-nvlink", "auto", "4G", 470.0),
-    Probe.RAIL: ("2x1-ib400", "ring", "1G", 48.0),
-    Probe.FABRIC: ("4x8-ib400", "ring", "4G", 360.0),
+    NVLINK: ("1x8-nvlink", "auto", "4G", 470.0),
+    RAIL: ("2x1-ib400", "ring", "1G", 48.0),
+    FABRIC: ("4x8-ib400", "ring", "4G", 360.0),
 }
 
 
@@ -87,9 +97,9 @@ def build_fleet(cluster, count):
 def fill_store(cluster, nodes, days):
     pool, now = cluster.config.pools[0], datetime.now(UTC)
     probes = [
-        (Probe.NVLINK, "", 1),
-        (Probe.FABRIC, "", 4),
-        *((Probe.RAIL, r, 2) for r in pool.rails),
+        (NVLINK, "", 1),
+        (FABRIC, "", 4),
+        *((RAIL, r, 2) for r in pool.rails),
     ]
     with store_of(cluster) as store:
         for day in range(days, 0, -1):

@@ -16,8 +16,8 @@ from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Judgement, Probe, RunDetail, Source, Verdict
-from canary.probes.jobs import targets_of
+from canary.model.runs import FABRIC, NVLINK, RAIL, Judgement, RunDetail, Source, Verdict
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.store import backups, recording, runs
 from canary.store.baselines import in_force
@@ -40,7 +40,7 @@ FLEET = [
     )
     for number in range(1024)
 ]
-_WIDTH = {Probe.NVLINK: 1, Probe.RAIL: 2, Probe.FABRIC: 4}
+_WIDTH = {NVLINK: 1, RAIL: 2, FABRIC: 4}
 
 
 def sweep(site: Site, nodes: list[Node]) -> list[int]:

@@ -2,11 +2,11 @@
 
 from alembic import context
 
-from canary.store.schema import schema_for_migrations
+from canary.store.schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=schema_for_migrations(),
+    target_metadata=metadata,
     transactional_ddl=True,
 )
 context.run_migrations()

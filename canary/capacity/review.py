@@ -16,8 +16,8 @@ from canary.gates.survey import CellSurvey, survey
 from canary.model.capacity import CapacityReview, CardUse, Limit, PoolCapacity
 from canary.model.findings import Kind, Origin
 from canary.model.nodes import Node
-from canary.model.runs import ALL_REDUCE, Probe, Topology, Verdict
-from canary.probes.jobs import targets_of
+from canary.model.runs import ALL_REDUCE, FABRIC, NVLINK, RAIL, Topology, Verdict
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.telemetry.prometheus import TimeSeries
 
@@ -137,7 +137,7 @@ def _fabric(
         return Limit(None, False, "not measured: no pool is configured for these nodes")
     busbw = _measured_busbw(site, pool, nodes)
     sku = site.catalog.skus.get(pool.sku)
-    inside = busbw.get(Probe.NVLINK)
+    inside = busbw.get(NVLINK)
     if inside and sku and sku.link_rate:  # with NVLink SHARP, busbw exceeds what the wire carries
         inside = min(inside, sku.link_rate)
     sent = [card.link_sent for card in cards]
@@ -153,7 +153,7 @@ def _fabric(
                 ports[node].update([device] if device else devices)
         # A port with no counter is not an idle port.
         by_node = {node: total for node, total in by_node.items() if ports[node] >= devices}
-        between = len(pool.rails) * busbw.get(Probe.RAIL, 0) or busbw.get(Probe.FABRIC)
+        between = len(pool.rails) * busbw.get(RAIL, 0) or busbw.get(FABRIC)
         expected = 1 if None in by_node else len(nodes)
         links.insert(0, _share(list(by_node.values()), expected, "a node's traffic", between))
     return capacity.busiest(links)
@@ -165,13 +165,13 @@ def _share(sent: Sequence[float | None], expected: int, what: str, busbw: float 
     return capacity.mean_limit(sent, expected, f"{what} against {busbw:.1f} GB/s", busbw * _GB)
 
 
-def _measured_busbw(site: Site, pool: Pool, nodes: Sequence[Node]) -> dict[Probe, float]:
+def _measured_busbw(site: Site, pool: Pool, nodes: Sequence[Node]) -> dict[str, float]:
     names, oldest = {node.name for node in nodes}, site.clock.now() - site.config.gates.fresh_for
     with site.store.read() as connection:
         recent = site.recent_runs.of_cell(connection, nodes[0].cell, timedelta(0), names)
     figures = defaultdict(list)
     for run in recent:
-        gpus = 1 if run.probe is Probe.RAIL else pool.gpus
+        gpus = 1 if run.probe == RAIL else pool.gpus
         if (
             run.verdict is Verdict.PASS
             and run.at >= oldest
@@ -179,7 +179,7 @@ def _measured_busbw(site: Site, pool: Pool, nodes: Sequence[Node]) -> dict[Probe
             and Topology.parse(run.key.topology).gpus_per_node == gpus
             and names.issuperset(run.nodes)
             # Only a ring's busbw is the rate on the wire between nodes.
-            and (run.probe is not Probe.FABRIC or run.key.algorithm == "ring")
+            and (run.probe != FABRIC or run.key.algorithm == "ring")
         ):
             figures[run.probe].append(run.judgement.busbw or 0)
     return {probe: median(each) for probe, each in figures.items()}

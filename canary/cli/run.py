@@ -17,7 +17,8 @@ from canary.cli.run_result import report_result
 from canary.cli.session import Session
 from canary.errors import ClusterError, Exit, UsageError
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target
+from canary.model.runs import NVLINK, Target
+from canary.probes.kinds import KINDS
 
 if TYPE_CHECKING:
     from canary.planning.selection import Selection
@@ -33,7 +34,9 @@ def run(
     ] = None,
     node: Annotated[list[str] | None, typer.Option(help="Only this node. Repeatable.")] = None,
     cell: Annotated[str | None, typer.Option(help="Only this cell.")] = None,
-    probe: Annotated[list[Probe] | None, typer.Option(help="Only this probe. Repeatable.")] = None,
+    probe: Annotated[
+        list[str] | None, typer.Option(help=f"Only this probe: {', '.join(KINDS)}. Repeatable.")
+    ] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for busy nodes, rather than leave them untested.")
     ] = False,
@@ -54,7 +57,7 @@ def run(
     limit = options.duration("--timeout", timeout)
     selection = Selection(node or (), cell, rail or (), probe or ())
     if local:
-        if rail or node or cell or set(selection.probes) - {Probe.NVLINK}:
+        if rail or node or cell or set(selection.probes) - {NVLINK}:
             raise UsageError(
                 "--local runs the nvlink probe on this machine alone",
                 "Leave out --rail, --node, --cell and --probe.",
@@ -103,13 +106,13 @@ def _run_locally(session: Session, limit: timedelta, *, wait: bool, dry_run: boo
     (node,) = nodes = machine.nodes()
     config = session.config.model_copy(update={"pools": (machine.pool,)})
     if dry_run:
-        assignment = Assignment(Probe.NVLINK, (node.name,))
+        assignment = Assignment(NVLINK, (node.name,))
         job = build_job(config, assignment, machine.pool, "", "dry-run", session.clock.now())
         argv, env = job.measurements[0].argv, job.measurements[0].env
         line = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
         session.report({"command": {"argv": argv, "env": env}}, lambda: say(line))
         return Exit.PASS
-    errand = Errand({node.name: [Target(node.name, Probe.NVLINK)]}, timeout=limit, patient=wait)
+    errand = Errand({node.name: [Target(node.name, NVLINK)]}, timeout=limit, patient=wait)
     site = replace(session.site, config=config)
     with machine.exclusively():
         result = probe_now(site, machine, machine, errand, lambda t: show_progress(session, t))

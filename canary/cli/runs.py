@@ -22,8 +22,9 @@ from canary.cli.run_output import (
 from canary.cli.session import Session
 from canary.clock import rfc3339
 from canary.errors import Exit, UsageError
-from canary.model.runs import Probe, Run, RunDetail, Verdict, worst
+from canary.model.runs import Run, RunDetail, Verdict, worst
 from canary.model.table import Half
+from canary.probes.kinds import KINDS, require_kinds
 
 if TYPE_CHECKING:
     from canary.store.database import Connection
@@ -42,7 +43,7 @@ def list_runs(
     node: Annotated[str | None, typer.Option(help="Only runs with this node.")] = None,
     rail: Annotated[str | None, typer.Option(help="Only this rail.")] = None,
     sku: Annotated[str | None, typer.Option(help="Only this SKU.")] = None,
-    probe: Annotated[Probe | None, typer.Option(help="Only this probe.")] = None,
+    probe: Annotated[str | None, typer.Option(help=f"Only this probe: {', '.join(KINDS)}.")] = None,
     verdict: Annotated[Verdict | None, typer.Option(help="Only this verdict.")] = None,
     since: Annotated[str | None, typer.Option(help="As 7d, or a date.")] = None,
     limit: Annotated[
@@ -54,6 +55,7 @@ def list_runs(
     from canary.store import runs
 
     start = options.since(since, session.clock.now()) if since else None
+    require_kinds([probe] if probe else [], "--probe")
     where = runs.RunFilter(cell, node, rail, sku, probe, verdict, start)
     with session.store.read() as connection:
         found = runs.search(connection, where, limit + 1 if limit else None)

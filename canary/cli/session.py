@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from canary.cli.output import json_default, printable
 from canary.clock import Clock, SystemClock
 from canary.errors import ConfigError
+from canary.probes.kinds import require_kinds
 
 if TYPE_CHECKING:
     from canary.cluster.api import Api
@@ -42,7 +43,9 @@ class Session:
     def config(self) -> "Config":
         from canary.config.site import load_config
 
-        return load_config(self.config_path)
+        config = load_config(self.config_path)
+        require_kinds(config.nightly.probes or (), "nightly.probes")
+        return config
 
     @cached_property
     def store(self) -> "Store":

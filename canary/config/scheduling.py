@@ -11,7 +11,6 @@ from pydantic import Field, field_validator, model_validator
 from canary.config.base import Duration, Settings, matching
 from canary.config.launching import Limit
 from canary.model.nodes import FAULT_TAINT, PREFIX
-from canary.model.runs import Probe
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -35,8 +34,8 @@ class Nightly(Settings):
         default="0 2 * * *", description="Five fields, as in crontab: Sunday is 0 or 7."
     )
     timezone: str = Field(default="UTC", description="The IANA time zone that `cron` is read in.")
-    probes: tuple[Probe, ...] = Field(
-        default=tuple(Probe), min_length=1, description="What each night measures."
+    probes: tuple[str, ...] | None = Field(
+        default=None, min_length=1, description="What each night measures; by default, every probe."
     )
 
     @field_validator("cron")

@@ -15,8 +15,8 @@ from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target
-from canary.probes.jobs import targets_of
+from canary.model.runs import Target
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.store import events
 from canary.store.database import Store
@@ -65,7 +65,7 @@ class SimulatedSite:
             for number in range(size)
         ]
 
-    def sweep(self, probes: Collection[Probe] = tuple(Probe)) -> ProbeResult:
+    def sweep(self, probes: Collection[str] | None = None) -> ProbeResult:
         every = {n.name: targets_of(self.pool, n.name, probes) for n in self.cluster.members}
         return self.probe(every, Trigger.NIGHTLY)
 

@@ -15,7 +15,7 @@ from canary.model.baselines import Baseline
 from canary.model.decisions import Decision
 from canary.model.findings import Finding
 from canary.model.jobs import Trigger
-from canary.model.runs import Probe, Run
+from canary.model.runs import RAIL, Run
 from canary.report.file import write_report
 from canary.store.database import Store
 
@@ -117,7 +117,7 @@ class Story:
             due = _FIRST_NIGHT + timedelta(days=self._night - 1)
             if self._site.clock.now() <= due:
                 # To keep the demo short, most nights measure the rails alone.
-                self._world.sweep([Probe.RAIL] if self._night % 5 else tuple(Probe))
+                self._world.sweep([RAIL] if self._night % 5 else None)
             self._world.sleep_until(due + timedelta(days=1))
             self._night += 1
 

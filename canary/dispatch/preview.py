@@ -8,10 +8,11 @@ from canary.config.site import Config
 from canary.launch.kubernetes.objects import probe_objects, redacted
 from canary.model.jobs import ProbeJob, Request, Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target
+from canary.model.runs import Target
 from canary.planning.plan import plan
 from canary.planning.selection import Selection
 from canary.probes.jobs import build_job
+from canary.probes.kinds import KINDS
 
 
 def first_jobs(
@@ -21,12 +22,12 @@ def first_jobs(
     by_name, jobs = {node.name: node for node in fleet}, list[ProbeJob]()
     for cell in sorted({by_name[name].cell for name in targets}):
         members = [node for node in fleet if node.cell == cell]
-        for probe in Probe:
+        for probe in KINDS:
             requests = [
                 Request(name, Trigger.MANUAL, own, now, now + timedelta(hours=1), "", False, id=i)
                 for i, (name, wanted) in enumerate(targets.items(), 1)
                 if by_name[name].cell == cell
-                if (own := tuple(target for target in wanted if target.probe is probe))
+                if (own := tuple(target for target in wanted if target.probe == probe))
             ]
             planned = plan(requests, members, (), [], [], [], config, now, len(members))
             for assignment in planned.assignments:

@@ -16,17 +16,16 @@ from canary.model.findings import VOIDS_EVIDENCE, Event, EventKind, Finding, Kin
 from canary.model.jobs import Request
 from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import Probe, Run, Target, Verdict
+from canary.model.runs import RAIL, Run, Target, Verdict
 from canary.model.scope import BLAMING, RECOVERED
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import KINDS, targets_of
 from canary.site import Site
 from canary.store import events, findings
 
 
 def targets_for_return(config: Config, node: Node) -> tuple[Target, ...]:
-    """NVLink and every rail. Where a pool names no rails, only a group shows its network."""
     pool = config.pool(node.pool)
-    return targets_of(pool, node.name, (Probe.NVLINK, Probe.RAIL if pool.rails else Probe.FABRIC))
+    return targets_of(pool, node.name, [k.name for k in KINDS.values() if k.gates_return(pool)])
 
 
 def changes(before: Node, after: Node | None) -> list[str]:
@@ -125,7 +124,7 @@ def _answered_by_the_gate(
     """A GPU's fault is read live instead. A flapping port must pass as any accused port must."""
     if finding.origin is not Origin.FLAP or finding.kind is not Kind.PORT:
         return finding.origin in (Origin.JOIN, Origin.SILICON)
-    record = port_histories.record(Target(request.node, Probe.RAIL, finding.rail))
+    record = port_histories.record(Target(request.node, RAIL, finding.rail))
     if record is None:
         return False
     passes = [measurement for measurement in record.passes if measurement.at >= request.created_at]
@@ -148,7 +147,7 @@ def _why_not_passed(request: Request, node: Node, runs: Sequence[Run]) -> Iterat
                 code, f"{node.name}: {reason.meaning}", reason.remedy, failed, node.name
             )
         for run in shown:
-            where = f"rail {run.rail}" if run.rail else run.probe.value
+            where = f"rail {run.rail}" if run.rail else run.probe
             figure = ""
             if reason.weight is Weight.SLOW:
                 judgement = run.judgement
@@ -156,5 +155,5 @@ def _why_not_passed(request: Request, node: Node, runs: Sequence[Run]) -> Iterat
                 figure = f" It gave {judgement.busbw:.1f} GB/s, and the limit is {limit:.1f}."
             message = f"{node.name}, {where}, run {run.id}: {reason.meaning}{figure}"
             yield Objection(
-                code, message, reason.remedy, failed, node.name, run.probe.value, run.rail or None
+                code, message, reason.remedy, failed, node.name, run.probe, run.rail or None
             )

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from canary.model.runs import Probe, Target, Verdict
+from canary.model.runs import Target, Verdict
 
 
 class Trigger(StrEnum):
@@ -45,7 +45,7 @@ class Request:
 class Assignment:
     """Nodes that the planner puts together for one Job."""
 
-    probe: Probe
+    probe: str
     nodes: tuple[str, ...]
     rails: tuple[str, ...] = ()
     retest: bool = False
@@ -79,7 +79,7 @@ class PlannedMeasurement:
 @dataclass(frozen=True, slots=True)
 class ProbeJob:
     name: str  # a DNS label, unique for ever, so that starting it twice makes one Job
-    probe: Probe
+    probe: str
     pool: str
     cell: str
     nodes: tuple[str, ...]

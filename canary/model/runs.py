@@ -10,6 +10,7 @@ from canary.model.nodes import NodeState
 from canary.model.table import Row
 
 ALL_REDUCE = "all_reduce"
+NVLINK, RAIL, FABRIC = "nvlink", "rail", "fabric"  # the probes that a log from elsewhere can be
 UNKNOWN = "unknown"  # an SKU, collective or fabric that nothing tells
 SIMULATED_MARK = "# SIMULATED by nccl-canary: no GPU was measured"  # heads every simulated log
 
@@ -26,12 +27,6 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     if Verdict.FAIL in seen:
         return Verdict.FAIL
     return Verdict.PASS if seen == {Verdict.PASS} else Verdict.UNKNOWN
-
-
-class Probe(StrEnum):
-    NVLINK = "nvlink"
-    RAIL = "rail"
-    FABRIC = "fabric"
 
 
 class Source(StrEnum):
@@ -71,7 +66,7 @@ class Target(NamedTuple):
     """One thing that needs evidence: a node's NVLink, one of its ports, or its place in a group."""
 
     node: str
-    probe: Probe
+    probe: str
     rail: str = ""
 
 
@@ -93,7 +88,7 @@ class Run(NamedTuple):
     id: int  # 0 until stored
     at: datetime  # when the measurement began
     source: Source
-    probe: Probe
+    probe: str
     rail: str  # empty unless one named rail was measured
     cell: str  # empty if not known
     states: tuple[NodeState, ...]  # empty if the log does not name its nodes

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from canary.model.findings import Finding, Kind, Origin
-from canary.model.runs import Probe, Target
+from canary.model.runs import Target
 
 BLAMING = frozenset({Kind.PORT, Kind.NODE})
 SHARED = frozenset({Kind.LEAF, Kind.RAIL, Kind.FLEET})
@@ -12,24 +12,22 @@ RECOVERED = "recovered"
 SUPERSEDED = "superseded"
 
 
-def subject_of(probes: Iterable[Probe], name: str) -> str:
+def subject_of(probes: Iterable[str], name: str) -> str:
     """A finding from runs keeps its probes in its subject, as `nvlink+rail/node-7`."""
     return f"{'+'.join(sorted(probes))}/{name}"
 
 
-def probes_of(finding: Finding) -> tuple[Probe, ...]:
-    if finding.origin is Origin.RUNS:
-        named = finding.subject.partition("/")[0].split("+")
-        if probes := tuple(probe for probe in Probe if probe in named):
-            return probes
-    return (Probe.RAIL,) if finding.rail else tuple(Probe)
+def probes_of(finding: Finding) -> tuple[str, ...]:
+    """The probes that it failed. Empty for a finding that speaks of all of them."""
+    named, slash, _ = finding.subject.partition("/")
+    return tuple(named.split("+")) if slash and finding.origin is Origin.RUNS else ()
 
 
 def covers(finding: Finding, target: Target) -> bool:
     return (
         target.node in finding.nodes
         and finding.rail in ("", target.rail)
-        and target.probe in probes_of(finding)
+        and target.probe in (probes_of(finding) or [target.probe])
     )
 
 

@@ -17,7 +17,7 @@ from canary.gpu_health import readings
 from canary.model.findings import Finding, Waiver
 from canary.model.nodes import Node
 from canary.model.scope import BLAMING, by_node, covers
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.store import findings, runs
 
@@ -171,9 +171,9 @@ def _doubts(cell: str, seen: CellSurvey) -> list[Doubt]:
                 covers(f, record.target) for f in named.get(name, ())
             ):
                 evidence = tuple(measurement.run.id for measurement in record.unexplained_failures)
-                groups.setdefault(
-                    (record.series.probe.value, record.series.rail, evidence), []
-                ).append(record)
+                groups.setdefault((record.series.probe, record.series.rail, evidence), []).append(
+                    record
+                )
     return [
         Doubt(
             cell,

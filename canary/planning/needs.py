@@ -14,8 +14,9 @@ from canary.findings.rules.port_histories import Record
 from canary.model.findings import Event, Finding, Kind, Origin
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target, Verdict, worst
+from canary.model.runs import Target, Verdict, worst
 from canary.model.scope import BLAMING, SHARED, by_node, covers
+from canary.probes.kinds import in_groups
 
 ROUNDS = 4
 CANNOT_TELL = "cannot_tell"
@@ -164,7 +165,7 @@ class Assessor:
                 if finding.kind is Kind.PATH:
                     if set(measurement.nodes) == set(finding.nodes) and covers(finding, target):
                         return Conclusion(Verdict.FAIL, measurement.run.judgement.reasons)
-                elif target.probe is Probe.FABRIC and not covers(finding, target):
+                elif in_groups(target.probe) and not covers(finding, target):
                     return _verdict_of(measurement)
         return None
 
@@ -256,12 +257,12 @@ class Assessor:
             return None
         return Need(record.target, group=failure.nodes, optional=True)
 
-    def _rounds(self, request: Request, node: str, probe: Probe) -> int:
+    def _rounds(self, request: Request, node: str, probe: str) -> int:
         """The Jobs that the node has been in: a new one brings a new partner or repeats a rail."""
         measurements = [
             measurement
             for record in self._port_histories.records_of(node)
-            if record.series.probe is probe
+            if record.series.probe == probe
             for measurement in (*record.results, *record.ignored)
             if measurement.at >= request.created_at
         ]

@@ -14,16 +14,17 @@ from canary.findings.rules.diagnosis import Diagnosis
 from canary.model.findings import Kind
 from canary.model.jobs import Assignment
 from canary.model.nodes import Node
-from canary.model.runs import Probe
 from canary.model.scope import BLAMING, by_node
 from canary.planning.needs import ROUNDS, Need
+from canary.probes.kind import Shape
+from canary.probes.kinds import KINDS, in_groups, shape_of
 
 
 @dataclass(slots=True)
 class Wants:
     """All that the open requests ask of one node."""
 
-    needs: dict[Probe, dict[str, Need]] = field(default_factory=dict)  # by probe, then rail
+    needs: dict[str, dict[str, Need]] = field(default_factory=dict)  # by probe, then rail
     partners: tuple[str, ...] = ()  # for first runs; empty for anyone
     patient: bool = False
     group_later: bool = False  # it will want a group once its other probes are done
@@ -31,8 +32,12 @@ class Wants:
     def add(self, need: Need) -> None:
         self.needs.setdefault(need.target.probe, {}).setdefault(need.target.rail, need)
 
-    def of(self, probe: Probe) -> dict[str, Need]:
+    def of(self, probe: str) -> dict[str, Need]:
         return self.needs.get(probe, {})
+
+    @property
+    def in_a_pair(self) -> bool:
+        return Shape.PAIR in map(shape_of, self.needs)
 
 
 _NOTHING = Wants()
@@ -68,8 +73,8 @@ class Matchmaker:
         self._busy = [node for node in idle if node.obstacle]
         self.free = {node.name: node for node in idle if not node.obstacle}
         self._taken: list[Node] = []
-        self._standing: dict[tuple[str, Probe], tuple[set[str], set[str], set[str]]] = {}
-        self._unpaired = Counter(n.leaf for n in self.free.values() if self._of(n).of(Probe.RAIL))
+        self._standing: dict[tuple[str, str], tuple[set[str], set[str], set[str]]] = {}
+        self._unpaired = Counter(n.leaf for n in self.free.values() if self._of(n).in_a_pair)
 
     @property
     def active(self) -> bool:
@@ -81,28 +86,26 @@ class Matchmaker:
         return any(node.name not in need.tried for node in self._busy)
 
     def assign(self, node: Node) -> Assignment | None:
-        """Rails first, while partners are many; NVLink fills the gaps; groups come last."""
-        wants = self._wants[node.name]
-        assignment = self._match(node, Probe.RAIL) if wants.of(Probe.RAIL) else None
-        if assignment is None and (alone := wants.of(Probe.NVLINK)):
-            assignment = Assignment(Probe.NVLINK, (node.name,), retest=alone[""].retest)
-        if assignment is None and wants.of(Probe.FABRIC):
-            assignment = self._match(node, Probe.FABRIC)
+        probes = sorted(self._wants[node.name].needs, key=shape_of)
+        assignment = next(filter(None, (self._match(node, probe) for probe in probes)), None)
         for name in assignment.nodes if assignment else ():
             member = self.free.pop(name)
             self._taken.append(member)
-            self._unpaired[member.leaf] -= bool(self._of(member).of(Probe.RAIL))
+            self._unpaired[member.leaf] -= self._of(member).in_a_pair
         return assignment
 
     def _of(self, node: Node) -> Wants:
         return self._wants.get(node.name, _NOTHING)
 
-    def _match(self, node: Node, probe: Probe) -> Assignment | None:
+    def _match(self, node: Node, probe: str) -> Assignment | None:
         needs = list(self._of(node).of(probe).values())
+        if shape_of(probe) is Shape.ALONE:
+            return Assignment(probe, (node.name,), retest=needs[0].retest)
+        paired = shape_of(probe) is Shape.PAIR
         open_ended = [need for need in needs if not need.group]
         group = next((need.group for need in needs if need.group), ())
         if group and all(name in self.free for name in group):
-            along = self._retests_between(group) if probe is Probe.RAIL else []
+            along = self._retests_between(group, probe) if paired else []
             if all(need in along for need in open_ended):
                 met = [*along, *(need for need in needs if need.group == group)]
                 return self._assignment(probe, group, [n.target.rail for n in met], retest=True)
@@ -111,29 +114,29 @@ class Matchmaker:
             open_ended = [need for need in needs if not need.optional]
             if not open_ended or all(name in self.free or name in coming for name in group):
                 return None
-        if probe is Probe.RAIL:
+        if paired:
             return self._pair(node, open_ended)
         return self._group(node, open_ended[0])
 
-    def _retests_between(self, pair: Sequence[str]) -> list[Need]:
+    def _retests_between(self, pair: Sequence[str], probe: str) -> list[Need]:
         """The other retests that two nodes can give each other while their route is tried."""
         return [
             need
             for one, other in permutations(pair, 2)
-            for need in self._of(self.free[one]).of(Probe.RAIL).values()
+            for need in self._of(self.free[one]).of(probe).values()
             if need.retest and self._serves(self.free[other], need)
         ]
 
     def _assignment(
-        self, probe: Probe, nodes: Iterable[str], rails: Collection[str], *, retest: bool
+        self, probe: str, nodes: Iterable[str], rails: Collection[str], *, retest: bool
     ) -> Assignment:
         ordered = tuple(rail for rail in self._pool.rails if rail in rails)
         return Assignment(probe, tuple(sorted(nodes)), ordered, retest)
 
-    def _rails_by_standing(self, name: str, probe: Probe) -> tuple[set[str], set[str], set[str]]:
+    def _rails_by_standing(self, name: str, probe: str) -> tuple[set[str], set[str], set[str]]:
         """The rails on which the node is suspect, has no pass, and has no recent pass."""
         if (name, probe) not in self._standing:
-            rails = list(self._pool.rails) if probe is Probe.RAIL else [""]
+            rails = KINDS[probe].rails(self._pool)
             suspect, unproven, stale = set[str](), set[str](), set[str]()
             for rail in rails:
                 series = self._port_histories.all_series.get((probe, rail))
@@ -144,9 +147,10 @@ class Matchmaker:
                     stale.add(rail)
             for finding in self._findings.get(name, ()):
                 if finding.kind in BLAMING or finding.kind is Kind.LEAF:
-                    on_one = finding.rail and probe is Probe.RAIL
+                    on_one = finding.rail and shape_of(probe) is Shape.PAIR
                     suspect.update([finding.rail] if on_one else rails)
-            if probe is Probe.FABRIC and self._rails_by_standing(name, Probe.RAIL)[0]:
+            paired = (other for other in KINDS if shape_of(other) is Shape.PAIR)
+            if in_groups(probe) and any(self._rails_by_standing(name, p)[0] for p in paired):
                 suspect.add("")
             self._standing[name, probe] = suspect, unproven, stale
         return self._standing[name, probe]
@@ -157,7 +161,7 @@ class Matchmaker:
         return [n for n in among if n.name not in barred and (not only or n.name in only)]
 
     def _pair(self, node: Node, needs: Sequence[Need]) -> Assignment | None:
-        rails = {need.target.rail for need in needs}
+        probe, rails = needs[0].target.probe, {need.target.rail for need in needs}
         retested = {need.target.rail for need in needs if need.retest}
         tried = Counter(name for need in needs for name in need.tried)
         failures = max(need.failures for need in needs)
@@ -166,7 +170,7 @@ class Matchmaker:
         enough_to_spare = 2 * self._unpaired.total() <= len(self.free)
 
         def fit(other: Node) -> PartnerFlaws:
-            suspect, unproven, _ = self._rails_by_standing(other.name, Probe.RAIL)
+            suspect, unproven, _ = self._rails_by_standing(other.name, probe)
             doubtful = len(suspect & rails)
             # Where everything fails across leaves, a run inside one shows which side is at fault.
             inside = failures == 2 and doubtful > 0
@@ -176,9 +180,9 @@ class Matchmaker:
             )
 
         def cost(other: Node) -> tuple[object, ...]:
-            theirs = self._of(other).of(Probe.RAIL)
+            theirs = self._of(other).of(probe)
             if retested:
-                stale = self._rails_by_standing(other.name, Probe.RAIL)[2]
+                stale = self._rails_by_standing(other.name, probe)[2]
                 wanted = (
                     bool(stale & rails),
                     not all(n.retest and self._serves(node, n) for n in theirs.values()),
@@ -209,14 +213,14 @@ class Matchmaker:
         if flaws.suspect and not self._worth_trying(node, needs, repeat=bool(flaws.tried)):
             return None
 
-        theirs = [n for n in self._of(partner).of(Probe.RAIL).values() if self._serves(node, n)]
+        theirs = [n for n in self._of(partner).of(probe).values() if self._serves(node, n)]
         rails.update(need.target.rail for need in theirs)
         retest = all(need.retest for need in (*needs, *theirs))
-        return self._assignment(Probe.RAIL, (node.name, partner.name), rails, retest=retest)
+        return self._assignment(probe, (node.name, partner.name), rails, retest=retest)
 
     def _serves(self, node: Node, need: Need) -> bool:
         """A run with this node would meet another's need."""
-        suspect = need.target.rail in self._rails_by_standing(node.name, Probe.RAIL)[0]
+        suspect = need.target.rail in self._rails_by_standing(node.name, need.target.probe)[0]
         return not need.group and not (need.retest and (suspect or node.name in need.tried))
 
     def _worth_trying(self, node: Node, needs: Sequence[Need], *, repeat: bool) -> bool:
@@ -232,20 +236,22 @@ class Matchmaker:
         return {name: t.run.id for t in record.results for name in t.nodes} if record else {}
 
     def _group(self, node: Node, need: Need) -> Assignment | None:
+        probe = need.target.probe
+
         def waits(other: Node) -> bool:
-            theirs = self._of(other).of(Probe.FABRIC).get("")
+            theirs = self._of(other).of(probe).get("")
             return theirs is not None and not theirs.retest
 
         def later(other: Node) -> bool:
             return self.active and self._of(other).group_later
 
         def suspect(other: Node) -> bool:
-            return bool(self._rails_by_standing(other.name, Probe.FABRIC)[0])
+            return bool(self._rails_by_standing(other.name, probe)[0])
 
         def eligible(among: Iterable[Node]) -> list[Node]:
             """A known fault would only fail the group, unless that node is being tested too."""
             others = self._candidates(node, [replace(need, new_partner=False)], among)
-            return [n for n in others if not suspect(n) or later(n) or self._of(n).of(Probe.FABRIC)]
+            return [n for n in others if not suspect(n) or later(n) or self._of(n).of(probe)]
 
         free = [other for other in eligible(self.free.values()) if not later(other)]
         coming = eligible([*self._running, *self._taken, *filter(later, self.free.values())])
@@ -284,4 +290,4 @@ class Matchmaker:
         names = {other.name for other in others}
         if need.new_partner and names <= need.tried:
             return None
-        return self._assignment(Probe.FABRIC, {node.name, *names}, (), retest=need.retest)
+        return self._assignment(probe, {node.name, *names}, (), retest=need.retest)

@@ -14,9 +14,11 @@ from canary.findings.rules.port_histories import PortHistories
 from canary.model.findings import Event, Finding, Origin
 from canary.model.jobs import Assignment, Request, Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Run, Verdict
+from canary.model.runs import Run, Verdict
 from canary.planning.needs import CANNOT_TELL, NO_PARTNER, Assessor, Conclusion, Need, combined
 from canary.planning.pairing import Matchmaker, Wants
+from canary.probes.kind import Shape
+from canary.probes.kinds import in_groups, shape_of, targets_of
 
 __all__ = ["Conclusion", "Plan", "plan", "plan_after"]
 
@@ -140,12 +142,12 @@ def plan_after(
 
 def _assess(assessor: Assessor, request: Request, node: Node, config: Config) -> _Progress:
     progress = _Progress(request, node)
-    rails = config.pool(node.pool).rails
-    for target in sorted(request.targets, key=lambda target: target.probe is Probe.FABRIC):
-        if target.probe is Probe.RAIL and target.rail not in rails:
+    possible = targets_of(config.pool(node.pool), node.name)
+    for target in sorted(request.targets, key=lambda target: in_groups(target.probe)):
+        if target.rail and target not in possible:
             continue  # it has left the configuration since the request was made
         # A node that has failed would only fail its group.
-        if target.probe is Probe.FABRIC and any(c.verdict is Verdict.FAIL for c in progress.done):
+        if in_groups(target.probe) and any(c.verdict is Verdict.FAIL for c in progress.done):
             continue
         step = assessor.assess(request, node, target)
         if isinstance(step, Conclusion):
@@ -167,10 +169,10 @@ def _gather(
         mine.patient &= request.patient
         priority.setdefault(request.node, request.trigger.priority)
         others_first = any(
-            need.target.probe is not Probe.FABRIC and not need.optional for need in progress.needs
+            not in_groups(need.target.probe) and not need.optional for need in progress.needs
         )
         for need in progress.needs:
-            if need.target.probe is Probe.FABRIC and others_first:
+            if in_groups(need.target.probe) and others_first:
                 mine.group_later = True
             elif not need.not_before or need.not_before <= now:
                 mine.add(need)
@@ -230,7 +232,7 @@ def _worth_waiting(progress: _Progress, matchmaker: Matchmaker) -> bool:
     needs = [need for need in progress.needs if not need.optional]
     if any(need.retest for need in needs):
         # Its group is held back until these retests end.
-        needs = [need for need in needs if need.retest or need.target.probe is not Probe.FABRIC]
+        needs = [need for need in needs if need.retest or not in_groups(need.target.probe)]
     return progress.request.patient and any(
         not need.retest or progress.node.obstacle or matchmaker.could_help(need) for need in needs
     )
@@ -239,5 +241,5 @@ def _worth_waiting(progress: _Progress, matchmaker: Matchmaker) -> bool:
 def _late(progress: _Progress, nodes: Sequence[Node]) -> str:
     node = progress.node
     alone = not any(n.pool == node.pool and n is not node and not n.obstacle for n in nodes)
-    needs_partner = any(need.target.probe is not Probe.NVLINK for need in progress.needs)
+    needs_partner = any(shape_of(need.target.probe) is not Shape.ALONE for need in progress.needs)
     return node.obstacle or (NO_PARTNER if alone and needs_partner else "deadline")

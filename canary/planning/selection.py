@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from canary.config.site import Config
 from canary.errors import UsageError
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Target
-from canary.probes.jobs import targets_of
+from canary.model.runs import Target
+from canary.probes.kind import Shape
+from canary.probes.kinds import KINDS, require_kinds, shape_of, targets_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,14 +17,15 @@ class Selection:
     nodes: Sequence[str] = ()
     cell: str | None = None
     rails: Sequence[str] = ()
-    probes: Sequence[Probe] = ()
+    probes: Sequence[str] = ()
 
     def check(self, config: Config) -> None:
         """What can be refused without a cluster."""
         configured = {rail for pool in config.pools for rail in pool.rails}
         for rail in self.rails:
             _require("rail", rail, configured)
-        if self.rails and self.probes and Probe.RAIL not in self.probes:
+        require_kinds(self.probes, "--probe")
+        if self.rails and self.probes and Shape.PAIR not in map(shape_of, self.probes):
             raise UsageError("--rail selects rails for the rail probe", "Add `--probe rail`.")
 
     def targets(self, config: Config, fleet: Sequence[Node]) -> dict[str, tuple[Target, ...]]:
@@ -33,7 +35,9 @@ class Selection:
             fleet = [node for node in fleet if node.cell == self.cell]
         for name in self.nodes:
             _require("node", name, {node.name for node in fleet})
-        probes = tuple(dict.fromkeys(self.probes)) or ((Probe.RAIL,) if self.rails else Probe)
+        probes = list(dict.fromkeys(self.probes)) or [
+            probe for probe in KINDS if not self.rails or shape_of(probe) is Shape.PAIR
+        ]
         rails = tuple(dict.fromkeys(self.rails)) or None
         chosen = {
             node.name: targets
@@ -45,7 +49,7 @@ class Selection:
         if unmeasurable or (fleet and not chosen):
             raise UsageError(
                 f"These probes have nothing to measure on {', '.join(unmeasurable) or 'any node'}",
-                "nvlink needs two GPUs, rail needs the pool's `rails`, and fabric a network.",
+                "; ".join(f"{kind.name} needs {kind.requires}" for kind in KINDS.values()) + ".",
             )
         return chosen
 

@@ -16,7 +16,7 @@ from canary.model.drift import Drift
 from canary.model.findings import Event, EventKind, Finding, Waiver
 from canary.model.nodes import Fleet, Node
 from canary.model.runs import RunDetail, Target
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.report.rules import HeatMap, heat_map, natural
 from canary.site import Site
 from canary.store import baselines, events, findings, logs, runs, waivers

@@ -13,8 +13,9 @@ from canary.gates.rules.evidence import Examiner
 from canary.model.baselines import Baseline
 from canary.model.findings import Finding
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Run, SeriesKey, Target, Verdict
+from canary.model.runs import Run, SeriesKey, Target, Verdict
 from canary.model.scope import BLAMING, by_node, covers
+from canary.probes.kinds import shape_of
 
 
 class Standing(StrEnum):
@@ -32,7 +33,7 @@ class Tile(NamedTuple):
 
 
 class MapColumn(NamedTuple):
-    probe: Probe
+    probe: str
     rail: str
 
 
@@ -93,9 +94,8 @@ def heat_map(
             return Tile(standing, run, run.judgement.busbw / baseline.busbw - 1)
         return Tile(standing, run)
 
-    order = (Probe.RAIL, Probe.NVLINK, Probe.FABRIC)
     used = {MapColumn(target.probe, target.rail) for own in targets.values() for target in own}
-    lanes = sorted(used, key=lambda lane: (order.index(lane.probe), natural(lane.rail)))
+    lanes = sorted(used, key=lambda lane: (shape_of(lane.probe), lane.probe, natural(lane.rail)))
     leaves: dict[str, dict[str, list[Tile | None]]] = defaultdict(dict)
     for node in sorted(targets, key=lambda node: (natural(node.leaf), natural(node.name))):
         row = (Target(node.name, *lane) for lane in lanes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from canary.config.site import Config
 from canary.model.nodes import Node
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.store import newest
 from canary.store.database import Connection
 from canary.store.lookup import chunks
@@ -38,7 +38,7 @@ class _NodeSeries(NamedTuple):
 class BandwidthSeries:
     def __init__(self, config: Config) -> None:
         self._due = {
-            pool.name: {(target.probe.value, target.rail) for target in targets_of(pool, "")}
+            pool.name: {(target.probe, target.rail) for target in targets_of(pool, "")}
             for pool in config.pools
         }
         self._revision = newest.Revision(0, 0)

@@ -10,7 +10,7 @@ from sqlalchemy import JSON, URL, Connection, Integer, Table, Text, cast, func, 
 from canary.errors import StoreError, UsageError
 from canary.store import bulk
 from canary.store.database import Store, open_store
-from canary.store.schema import all_tables
+from canary.store.schema import metadata
 from canary.store.schema.base import settings
 
 _ROWS_AT_A_TIME = 500
@@ -49,7 +49,7 @@ def _open_file(path: Path) -> Store:
 
 
 def _copy(source: Store, target: Store) -> None:
-    tables = all_tables().sorted_tables
+    tables = metadata.sorted_tables
     with source.read() as reading, target.write() as writing:
         if any(writing.execute(t.select().limit(1)).first() for t in tables if t is not settings):
             raise StoreError(

@@ -28,14 +28,13 @@ def copy(
     connection: Connection, table: Table, columns: Sequence[str], rows: Iterable[Sequence[Any]]
 ) -> None:
     """For PostgreSQL alone, with values as its driver takes them."""
-    import psycopg
-
+    driver_error = connection.dialect.loaded_dbapi.Error
     names = ", ".join(f'"{name}"' for name in columns)
     cursor = connection.connection.cursor()
     try:
         with closing(cursor), cursor.copy(f'COPY "{table.name}" ({names}) FROM STDIN') as stream:
             for row in rows:
                 stream.write_row(row)
-    except psycopg.Error as error:
+    except driver_error as error:
         # As SQLAlchemy raises them, so that the store tells an outage from a refusal.
-        raise DBAPIError.instance(None, None, error, psycopg.Error) from None
+        raise DBAPIError.instance(None, None, error, driver_error) from None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import sqlalchemy
+from platformdirs import user_data_path
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
@@ -163,8 +164,6 @@ def _let_readers_pass_writers(store: Store) -> None:
 
 
 def _default_url() -> URL:
-    from platformdirs import user_data_path
-
     return _parse_url(f"sqlite:///{user_data_path('nccl-canary') / 'canary.db'}")
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob, Trigger
 from canary.model.nodes import NodeState
-from canary.model.runs import Probe, Source
+from canary.model.runs import Source
 from canary.store.schema.queue import job_plans, jobs, node_locks
 from canary.store.schema.triggers import gpu_time
 
@@ -59,7 +59,7 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
             "source": source.value,
             "batch": queued.batch,
             "trigger": queued.trigger.value,
-            "probe": queued.job.probe.value,
+            "probe": queued.job.probe,
             "pool": queued.job.pool,
             "cell": queued.job.cell,
             "created_at": queued.job.created_at,
@@ -180,7 +180,7 @@ def _queued(row: Row[Any]) -> QueuedJob:
     states = tuple(NodeState(*state) for state in plan["states"])
     job = ProbeJob(
         row.name,
-        Probe(row.probe),
+        row.probe,
         row.pool,
         row.cell,
         tuple(state.name for state in states),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from canary.model.runs import Probe, Target
+from canary.model.runs import Target
 from canary.store.lookup import rows_with
 from canary.store.schema.runs import past_verdicts, runs, targets
 
@@ -25,7 +25,7 @@ def measured_at(connection: Connection, nodes: Collection[str]) -> dict[Target, 
         targets, runs, targets.c.last_run_id == runs.c.id
     )
     return {
-        Target(node, Probe(probe), rail): at
+        Target(node, probe, rail): at
         for node, probe, rail, at in rows_with(connection, query, targets.c.node, nodes)
     }
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select
 from canary.model.baselines import BaselineState
 from canary.store.database import Store
 from canary.store.lookup import among, chunks
-from canary.store.schema import all_tables
+from canary.store.schema import metadata
 from canary.store.schema.baselines import baseline_runs, baselines
 from canary.store.schema.findings import findings
 from canary.store.schema.queue import jobs, requests
@@ -80,7 +80,7 @@ def _cited_runs(connection: Connection) -> set[int]:
         # Such as the evidence of gate decisions: the database itself would refuse to delete it.
         *(
             select(key.parent).distinct()
-            for table in all_tables().tables.values()
+            for table in metadata.tables.values()
             for key in table.foreign_keys
             if key.column is runs.c.id and key.ondelete is None
         ),

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from canary.model.jobs import Request, Trigger
-from canary.model.runs import Probe, Source, Target, Verdict
+from canary.model.runs import Source, Target, Verdict
+from canary.probes.kinds import KINDS
 from canary.store.lookup import among, rows_with
 from canary.store.schema.queue import requests
 
@@ -125,8 +126,8 @@ def _request(row: Row[Any]) -> Request:
     """
     try:
         trigger, partners = Trigger(row.trigger), tuple(row.partners)
-        targets = tuple(Target(row.node, Probe(probe), rail) for probe, rail in row.targets)
-    except (ValueError, TypeError):
+        targets = tuple(Target(row.node, KINDS[probe].name, rail) for probe, rail in row.targets)
+    except (KeyError, ValueError, TypeError):
         trigger, partners, targets = Trigger.MANUAL, (), ()
     return Request(
         row.node,

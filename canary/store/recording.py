@@ -14,7 +14,6 @@ from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
 from canary.store import bulk, logs, settings, sizes
 from canary.store.lookup import among, ids_of, rows_with
-from canary.store.schema import all_tables
 from canary.store.schema.base import Moment
 from canary.store.schema.runs import (
     node_states,
@@ -26,9 +25,6 @@ from canary.store.schema.runs import (
     setups,
     targets,
 )
-
-all_tables()  # Foreign keys name tables of other topics.
-
 
 _as_json = json.JSONEncoder(default=str).encode
 
@@ -140,7 +136,7 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
             "job_id": detail.job_id,
             "log_position": detail.log_position,
             "source": detail.run.source.value,
-            "probe": detail.run.probe.value,
+            "probe": detail.run.probe,
             "rail": detail.run.rail,
             "cell": detail.run.cell,
             "problem": detail.problem,

@@ -10,7 +10,15 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, func, select
 
 from canary.model.nodes import NodeState
-from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Target, Verdict
+from canary.model.runs import (
+    Judgement,
+    Run,
+    RunDetail,
+    SeriesKey,
+    Source,
+    Target,
+    Verdict,
+)
 from canary.store import sizes
 from canary.store.lookup import among, could_be_id
 from canary.store.schema.runs import (
@@ -26,7 +34,6 @@ from canary.store.schema.runs import (
 
 # Quicker than calling the enums, which counts over thousands of runs.
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
-_PROBES = {probe.value: probe for probe in Probe}
 _SOURCES = {source.value: source for source in Source}
 _Row = Row[*tuple[Any, ...]]
 _JUDGED = ("verdict", "reasons", "busbw", "floor", "baseline", "baseline_id", "baseline_limit")
@@ -38,7 +45,7 @@ class RunFilter:
     node: str | None = None
     rail: str | None = None
     sku: str | None = None
-    probe: Probe | None = None
+    probe: str | None = None
     verdict: Verdict | None = None
     since: datetime | None = None
 
@@ -120,7 +127,7 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
             run_id,
             at,
             _SOURCES[source],
-            _PROBES[probe],
+            probe,
             rail,
             cell,
             tuple([states[state_id] for state_id in members[run_id]]),

@@ -1,16 +1,14 @@
-"""The schema's version. Alembic is slow to import, so it is loaded only to migrate."""
+"""The schema's version, and upgrades."""
 
 import uuid
-from typing import TYPE_CHECKING
 
+from alembic import command
+from alembic.config import Config
 from sqlalchemy import Connection, inspect
 
 from canary.errors import StoreError
 from canary.resources import shipped
 from canary.store import settings
-
-if TYPE_CHECKING:
-    from alembic.config import Config
 
 
 def known() -> list[str]:
@@ -42,9 +40,7 @@ def is_current(connection: Connection, location: str) -> bool:
     return version == revisions[-1]
 
 
-def alembic_config(connection: Connection) -> "Config":
-    from alembic.config import Config
-
+def alembic_config(connection: Connection) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(shipped("migrations")).replace("%", "%%"))
     return config
@@ -52,8 +48,6 @@ def alembic_config(connection: Connection) -> "Config":
 
 def upgrade(connection: Connection, location: str, *, simulated: bool = False) -> None:
     """Runs inside the caller's transaction, so an interrupted upgrade leaves the old version."""
-    from alembic import command
-
     if is_current(connection, location):  # Another process got there first.
         return
     command.upgrade(alembic_config(connection), "head")

@@ -11,10 +11,10 @@ from canary.model.control import FleetView
 from canary.model.findings import Finding, Kind, Origin
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Node
-from canary.model.runs import Probe, Source, Target, Verdict
+from canary.model.runs import FABRIC, RAIL, Source, Target, Verdict
 from canary.model.scope import RECOVERED, SUPERSEDED
 from canary.model.triggers import FlappedPort
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.store import findings, flapped_ports, newest, queue, runs
 from canary.store.database import Connection
@@ -146,7 +146,7 @@ class _Round:
     def _targets(self, node: Node, rail: str) -> tuple[Target, ...]:
         """A flap that names no rail voids all of the node's evidence."""
         pool = self._config.pool(node.pool)
-        return targets_of(pool, node.name, *(([Probe.RAIL], [rail]) if rail else ()))
+        return targets_of(pool, node.name, *(([RAIL], [rail]) if rail else ()))
 
     def _save(self, finding: Finding, earlier: Finding | None) -> Finding:
         saved = findings.save(self._connection, finding)
@@ -160,4 +160,4 @@ class _Round:
 
 
 def _own_target(port: FlappedPort) -> Target:
-    return Target(port.node, Probe.RAIL if port.rail else Probe.FABRIC, port.rail)
+    return Target(port.node, RAIL if port.rail else FABRIC, port.rail)

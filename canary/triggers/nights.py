@@ -10,7 +10,7 @@ from canary.dispatch.job_flow import StepResult
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Fleet
 from canary.model.runs import Source
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.site import Site
 from canary.store import jobs, nights, pruning, queue, settings
 from canary.store.database import Connection

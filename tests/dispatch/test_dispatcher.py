@@ -12,8 +12,8 @@ from canary.errors import ClusterError, StoreError
 from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Request, Trigger
-from canary.model.runs import SIMULATED_MARK, Probe, Source, Target
-from canary.probes.jobs import targets_of
+from canary.model.runs import RAIL, SIMULATED_MARK, Source, Target
+from canary.probes.kinds import targets_of
 from canary.store import findings, jobs, logs, queue, runs, settings
 from tests.support.simulated import IMAGE, h100_config, h100_nodes
 
@@ -28,7 +28,7 @@ def world(db_url, make_site, clock):
 
 
 def rail_a(cluster):
-    return {node.name: (Target(node.name, Probe.RAIL, "a"),) for node in cluster.members}
+    return {node.name: (Target(node.name, RAIL, "a"),) for node in cluster.members}
 
 
 def enqueue(site, targets, trigger=Trigger.NIGHTLY):

@@ -12,7 +12,7 @@ from canary.cluster.errors import ApiError
 from canary.cluster.paths import path_of
 from canary.launch.kubernetes.objects import probe_objects
 from canary.model.jobs import Assignment
-from canary.model.runs import Probe
+from canary.model.runs import NVLINK
 from canary.probes.jobs import build_job
 from tests.support.kubelet import Fault
 from tests.support.objects import NAMESPACE, container
@@ -60,7 +60,7 @@ def pairs(cluster, postgres):
 
 def refusal(cluster, kind):
     """What admission says to a probe now. A policy takes a moment to come or go."""
-    assignment = Assignment(Probe.NVLINK, ("a1",))
+    assignment = Assignment(NVLINK, ("a1",))
     config = cluster.config
     job = build_job(config, assignment, config.pools[0], "a", "trial", datetime.now(UTC))
     (batch,) = probe_objects(config, job, "trial")

@@ -7,8 +7,9 @@ import pytest
 from benchmarks import localisation
 from benchmarks.modelled_cell import ModelledCell
 from canary.model.jobs import Assignment, Trigger
-from canary.model.runs import Probe, Source, Target
+from canary.model.runs import FABRIC, RAIL, Source, Target
 from canary.model.scope import BLAMING
+from canary.probes.kinds import KINDS
 
 
 def quiet_cell(size=16, leaf_size=4):
@@ -22,7 +23,7 @@ def found(cell):
 
 
 def pair(cell, *numbers, rail="a"):
-    cell.run(Assignment(Probe.RAIL, tuple(f"n{number:03}" for number in numbers), (rail,)))
+    cell.run(Assignment(RAIL, tuple(f"n{number:03}" for number in numbers), (rail,)))
     cell.review()
 
 
@@ -43,7 +44,7 @@ def leaf_of(cell, leaf):
 def test_a_bad_port_is_named_with_its_evidence_causes_and_next_step(effect, cause, words):
     cell = quiet_cell()
     cell.ports["n005", "c"] = effect
-    sweep = cell.sweep(cell.request(probes=Probe))
+    sweep = cell.sweep(cell.request(probes=KINDS))
 
     (finding,) = cell.open
     assert (finding.kind, finding.nodes, finding.rail) == ("port", ("n005",), "c")
@@ -58,7 +59,7 @@ def test_a_bad_port_is_named_with_its_evidence_causes_and_next_step(effect, caus
 def test_slow_nvlink_or_every_rail_is_one_finding_against_the_node(parts):
     cell = quiet_cell()
     cell.ports = {("n005", part): 0.6 for part in parts}
-    assert len(cell.sweep(cell.request(probes=Probe)).opened) == 1
+    assert len(cell.sweep(cell.request(probes=KINDS)).opened) == 1
     assert found(cell) == [("node", ("n005",), "")]
 
 
@@ -92,13 +93,13 @@ def test_wrong_values_are_never_put_down_to_chance():
 @pytest.mark.parametrize(("port", "explained"), [(0.6, False), ("wrong_values", True)])
 def test_only_a_port_that_corrupts_explains_wrong_values_in_its_group(port, explained):
     cell = quiet_cell(8)
-    cell.sweep(cell.request(probes=[Probe.FABRIC]))
+    cell.sweep(cell.request(probes=[FABRIC]))
     cell.ports["n000", "b"] = port
     cell.sweep()
     cell.on_route = lambda nodes, rail: "wrong_values"
-    cell.run(Assignment(Probe.FABRIC, ("n000", "n001", "n004", "n005")))
+    cell.run(Assignment(FABRIC, ("n000", "n001", "n004", "n005")))
 
-    assert cell.review().port_histories.record(Target("n004", Probe.FABRIC)).good == explained
+    assert cell.review().port_histories.record(Target("n004", FABRIC)).good == explained
 
 
 SHARED_CAUSES = {
@@ -228,7 +229,7 @@ def test_all_pairs_measured_elsewhere_name_the_port_whatever_their_order(size, b
     name = list(cell.nodes)[bad]
     cell.ports[name, "a"] = 0.5
     for nodes in combinations(cell.nodes, 2):
-        cell.run(Assignment(Probe.RAIL, nodes, ("a",)))
+        cell.run(Assignment(RAIL, nodes, ("a",)))
     cell.runs = [run._replace(source=Source.INGEST) for run in cell.runs]
     cell.review()
     assert found(cell) == [("port", (name,), "a")]

@@ -5,80 +5,26 @@ from datetime import timedelta
 
 import pytest
 
-from canary.baselines import approval
-from canary.config.site import Config
-from canary.dispatch.foreground import Errand, probe_now
 from canary.findings import waivers
 from canary.findings.review import review
 from canary.gates import cell as gates
 from canary.gates.last_decision import last_node_decision
-from canary.launch.simulator.cluster import SimulatedCluster
-from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.decisions import Decision, Gate
 from canary.model.findings import Event, EventKind, Finding, Kind, Origin
-from canary.model.nodes import Node
-from canary.model.runs import Probe, Target
+from canary.model.runs import FABRIC, RAIL, Target
 from canary.operations.status import status
-from canary.probes.jobs import targets_of
 from canary.store import events, findings
-from tests.support.objects import POOL, SITE
-
-TWO_RAILS = POOL | {"rails": {rail: POOL["rails"][rail] for rail in "ab"}}
-
-
-class Cell:
-    def __init__(self, site):
-        self.site = site
-        self.hardware = SimulatedHardware(noise=0.001, port_spread=0.001)
-        members = [
-            Node(f"n{i}", "h100", "c1", f"l{i // 4}", f"uid{i}", "boot", "570", gpus=8)
-            for i in range(8)
-        ]
-        self.cluster = SimulatedCluster(members, self.hardware, site.clock)
-
-    def probe(self, targets=None):
-        pool = self.site.config.pools[0]
-        if targets is None:
-            targets = {node.name: targets_of(pool, node.name) for node in self.cluster.nodes()}
-        return probe_now(self.site, self.cluster, self.cluster, Errand(targets), poll_s=15)
-
-    def fill(self):
-        return self.probe(gates.lacking(self.site, "c1", self.cluster.nodes()))
-
-    def approve(self):
-        for baseline in approval.propose(self.site).proposed:
-            approval.approve(self.site, baseline.id, "ops", "bring-up")
-
-    def decide(self):
-        return gates.decide_cell(self.site, "c1", self.cluster.nodes())
-
-    def gaps(self):
-        return {(r.code, r.node, r.rail or r.probe) for r in self.decide().reasons}
-
-    def change(self, index, **fields):
-        self.cluster.members[index] = replace(self.cluster.members[index], **fields)
-
-    def wait(self, **duration):
-        self.site.clock.sleep(timedelta(**duration).total_seconds())
+from tests.support.cell import Cell
 
 
 @pytest.fixture
 def make_cell(make_site, sqlite_url):
-    def make(url=sqlite_url, **settings):
-        config = Config.model_validate(SITE | {"pools": [TWO_RAILS]} | settings)
-        return Cell(make_site(url, config, simulated=True))
-
-    return make
+    return lambda url=sqlite_url, **settings: Cell.of(make_site, url, **settings)
 
 
 @pytest.fixture
 def cell(make_cell):
-    """Its gate is open."""
-    cell = make_cell()
-    cell.probe()
-    cell.approve()
-    assert cell.decide().decision == "open"
-    return cell
+    return make_cell().opened()
 
 
 def everything_of(node, code):
@@ -279,4 +225,4 @@ def test_filling_gaps_goes_on_to_what_it_has_left_in_doubt_and_asks_for_nothing_
     cell.wait(seconds=1)
     with cell.site.store.write() as connection:
         events.add(connection, Event(EventKind.FLAP, cell.site.clock.now(), "n5", "b"))
-    assert list(steps) == [{"n5": [Target("n5", Probe.RAIL, "b"), Target("n5", Probe.FABRIC, "")]}]
+    assert list(steps) == [{"n5": [Target("n5", RAIL, "b"), Target("n5", FABRIC, "")]}]

@@ -6,18 +6,18 @@ from datetime import timedelta
 from benchmarks.modelled_cell import ModelledCell
 from canary.gates.rules.evidence import Examiner
 from canary.model.jobs import Assignment
-from canary.model.runs import Probe, Target
+from canary.model.runs import RAIL, Target
 from canary.report.rules import Standing, heat_map
 
 WEEK = timedelta(days=7)
-PORT = Target("n000", Probe.RAIL, "a")
+PORT = Target("n000", RAIL, "a")
 
 
 def cell_with_passes(count):
     cell = ModelledCell(2, rails="a", congestion=0)
     cell.tolerance = 0.05  # so that noise alone fails nothing
     for _ in range(count):
-        cell.run(Assignment(Probe.RAIL, ("n000", "n001"), ("a",)))
+        cell.run(Assignment(RAIL, ("n000", "n001"), ("a",)))
         cell.next_night()
     return cell
 

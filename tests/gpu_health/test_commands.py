@@ -10,7 +10,7 @@ from canary.gpu_health.xids import examine
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Assignment
 from canary.model.nodes import Node
-from canary.model.runs import SIMULATED_MARK, Probe
+from canary.model.runs import RAIL, SIMULATED_MARK
 from canary.probes.jobs import build_job
 from tests.support.dcgm import card, node_cards, page, uuid_of
 from tests.support.objects import SITE
@@ -149,7 +149,7 @@ def test_a_page_explains_only_a_run_of_its_time_that_is_known_to_have_used_the_c
     cli, save, clock, tmp_path, minutes_before, labels, shown, named
 ):
     config = Config.model_validate(SITE)
-    assignment = Assignment(Probe.RAIL, ("n1", "n2"), ("c",))
+    assignment = Assignment(RAIL, ("n1", "n2"), ("c",))
     job = build_job(config, assignment, config.pools[0], "c1", "probe-1", clock.now())
     output = SimulatedHardware(network_speed=0.5).output(job, job.measurements[0])
     (tmp_path / "rail.log").write_text(output.log.replace(SIMULATED_MARK, ""))

@@ -14,7 +14,7 @@ from canary.launch.simulator.cluster import SimulatedCluster
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.findings import EventKind
 from canary.model.nodes import Node
-from canary.probes.jobs import targets_of
+from canary.probes.kinds import targets_of
 from canary.report.capacity import sections
 from canary.store import events
 from tests.support.dcgm import card, history, node_cards, page

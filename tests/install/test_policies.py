@@ -12,7 +12,7 @@ from canary.install.manifests import install_objects
 from canary.install.source import find
 from canary.launch.kubernetes.objects import probe_objects
 from canary.model.jobs import Assignment
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
 from canary.probes.jobs import build_job
 from tests.support.install import SCHEDULER_ACCOUNT
 from tests.support.objects import NAMESPACE, SITE, TENANTS
@@ -26,7 +26,7 @@ RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"
 
 
 def probe(name=RUN):
-    assignment = Assignment(Probe.RAIL, ("n1", "n2"), ("a",))
+    assignment = Assignment(RAIL, ("n1", "n2"), ("a",))
     job = build_job(CONFIG, assignment, CONFIG.pools[0], "c1", name, datetime.now(UTC))
     return probe_objects(CONFIG, job, "store")
 

@@ -6,13 +6,13 @@ from canary.config.site import Config
 from canary.launch.kubernetes.outcome import outcome_of
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Assignment, Output
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
 from canary.probes.jobs import build_job
 from tests.support.framing import framed_log
 from tests.support.objects import SITE
 
 CONFIG = Config.model_validate(SITE)
-ASSIGNMENT = Assignment(Probe.RAIL, ("n1", "n2"), ("a", "b", "c", "d"))
+ASSIGNMENT = Assignment(RAIL, ("n1", "n2"), ("a", "b", "c", "d"))
 JOB = build_job(CONFIG, ASSIGNMENT, CONFIG.pools[0], "c1", "rail-1", datetime.now(UTC))
 FAULTS = {("n2", "mlx5_1"): "retries", ("n2", "mlx5_2"): "hang", ("n2", "mlx5_3"): "corrupt"}
 

@@ -17,7 +17,7 @@ from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.model.jobs import Assignment
-from canary.model.runs import Probe
+from canary.model.runs import FABRIC, RAIL
 from canary.nccl.parse import parse_text
 from canary.probes.jobs import build_job
 from tests.support.kubelet import Fault
@@ -40,7 +40,7 @@ class Rig:
         self.launcher = KubernetesLauncher(api, self.config, self.clock, "store-1")
 
     def job(self, nodes=("n1", "n2")):
-        assignment = Assignment(Probe.RAIL, nodes, ("a", "b"))
+        assignment = Assignment(RAIL, nodes, ("a", "b"))
         name = f"probe-{uuid.uuid4().hex[:8]}"
         return build_job(
             self.config, assignment, self.config.pools[0], "c1", name, self.clock.now()
@@ -286,7 +286,7 @@ def test_the_documented_pools_find_their_nodes_and_get_their_pods(cluster, pool)
     nodes = ClusterFleet(cluster.scheduler_api, config).nodes()
     assert [node.obstacle for node in nodes] == [None, None]
     cluster.kubelet.faults["n1"] = Fault.NEVER_ENDS
-    assignment = Assignment(Probe.FABRIC, ("n1", "n2"))
+    assignment = Assignment(FABRIC, ("n1", "n2"))
     clock = SystemClock()
     job = build_job(config, assignment, config.pools[0], "c1", "probe-documented", clock.now())
 

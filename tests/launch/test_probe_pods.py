@@ -15,7 +15,7 @@ from canary.config.site import Config
 from canary.launch.kubernetes.objects import QUEUE_LABEL, probe_objects, redacted
 from canary.launch.kubernetes.transcript import MARK, read_transcript
 from canary.model.jobs import Output, PlannedMeasurement, ProbeJob
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
 from tests.support.framing import expand, framed_log, job_from_pod
 
 POOL = {"name": "p", "nodeSelector": {"a": "b"}, "sku": "h100-sxm", "gpus": 8, "fabric": "efa100"}
@@ -35,7 +35,7 @@ def measurement(name, *argv, env=None, limit=60):
 
 def job_of(*measurements, nodes=("n1", "n2"), concurrent=True):
     now = datetime.now(UTC)
-    return ProbeJob("job", Probe.RAIL, "p", "c", nodes, measurements, concurrent, now)
+    return ProbeJob("job", RAIL, "p", "c", nodes, measurements, concurrent, now)
 
 
 PAIR = job_of(measurement("a"), measurement("b"))

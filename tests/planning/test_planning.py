@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from benchmarks.modelled_cell import ROUND, ModelledCell
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Assignment, Trigger
-from canary.model.runs import Probe, Verdict
+from canary.model.runs import FABRIC, NVLINK, RAIL, Verdict
 from canary.model.scope import BLAMING
 from canary.planning.plan import plan
+from canary.probes.kinds import KINDS
 
 
 def quiet_cell(size, leaf_size=4, rails="abcd", seed=0):
@@ -35,7 +36,7 @@ def block(cell, obstacle, *names):
 
 
 def jobs(sweep, probe):
-    return [job for jobs in sweep.rounds for job in jobs if job.probe is probe]
+    return [job for jobs in sweep.rounds for job in jobs if job.probe == probe]
 
 
 def not_passed(sweep):
@@ -44,19 +45,19 @@ def not_passed(sweep):
 
 def test_a_sweep_covers_every_node_port_and_group_once():
     cell = quiet_cell(16)
-    sweep = cell.sweep(cell.request(probes=Probe))
+    sweep = cell.sweep(cell.request(probes=KINDS))
 
     assert sweep.verdicts() == {"pass": 16}
-    assert [len(jobs(sweep, probe)) for probe in Probe] == [16, 8, 4]
-    assert all(job.rails == ("a", "b", "c", "d") for job in jobs(sweep, Probe.RAIL))
-    for job in (*jobs(sweep, Probe.RAIL), *jobs(sweep, Probe.FABRIC)):
+    assert [len(jobs(sweep, probe)) for probe in KINDS] == [16, 8, 4]
+    assert all(job.rails == ("a", "b", "c", "d") for job in jobs(sweep, RAIL))
+    for job in (*jobs(sweep, RAIL), *jobs(sweep, FABRIC)):
         assert len({cell.nodes[name].leaf for name in job.nodes}) == len(job.nodes)
 
 
 def test_partners_change_every_night():
     cell, pairs = quiet_cell(32, 8), []
     for _ in range(5):
-        pairs += (job.nodes for job in jobs(cell.sweep(), Probe.RAIL))
+        pairs += (job.nodes for job in jobs(cell.sweep(), RAIL))
         cell.next_night()
     assert len(pairs) == 80
     assert len(set(pairs)) >= 78  # the last pair of a night has no choice
@@ -65,27 +66,27 @@ def test_partners_change_every_night():
 @pytest.mark.parametrize(("size", "groups"), [(2, [2]), (3, [3]), (5, [4, 4]), (9, [4, 4, 4])])
 def test_an_odd_node_is_tested_and_the_last_group_is_topped_up(size, groups):
     cell = quiet_cell(size)
-    sweep = cell.sweep(cell.request(probes=Probe))
+    sweep = cell.sweep(cell.request(probes=KINDS))
     assert sweep.verdicts() == {"pass": size}
-    assert [len(job.nodes) for job in jobs(sweep, Probe.FABRIC)] == groups
+    assert [len(job.nodes) for job in jobs(sweep, FABRIC)] == groups
 
 
 @pytest.mark.parametrize("size", [3, 4, 5, 16])
 def test_only_the_doubtful_rail_is_retested_and_the_healthy_partner_passes(size):
     cell = quiet_cell(size)
     cell.ports["n001", "c"] = 0.5
-    sweep = cell.sweep(cell.request(probes=Probe))
+    sweep = cell.sweep(cell.request(probes=KINDS))
 
     assert not_passed(sweep) == {"n001": ("fail", ("below_floor", "below_baseline"))}
-    assert {job.rails for job in jobs(sweep, Probe.RAIL) if job.retest} == {("c",)}
+    assert {job.rails for job in jobs(sweep, RAIL) if job.retest} == {("c",)}
     assert sweep.rail_rounds <= 4
-    assert all("n001" not in job.nodes for job in jobs(sweep, Probe.FABRIC))
+    assert all("n001" not in job.nodes for job in jobs(sweep, FABRIC))
 
 
 def test_two_nodes_with_a_slow_rail_fail_and_neither_is_blamed():
     cell = quiet_cell(2)
     cell.ports["n000", "a"] = 0.5
-    sweep = cell.sweep(cell.request(probes=Probe))
+    sweep = cell.sweep(cell.request(probes=KINDS))
 
     assert set(sweep.conclusions.values()) == {("fail", ("below_floor", "cannot_tell"))}
     assert sweep.opened == []
@@ -98,7 +99,7 @@ def test_two_nodes_that_hang_are_unknown():
 
 
 @pytest.mark.parametrize("size", [2, 8])
-@pytest.mark.parametrize("probe", [Probe.RAIL, Probe.FABRIC])
+@pytest.mark.parametrize("probe", [RAIL, FABRIC])
 def test_a_run_that_is_slow_by_chance_stays_on_record_and_the_nodes_pass(size, probe):
     cell, once = quiet_cell(size), iter([0.7])
     cell.on_route = lambda nodes, rail: next(once, 1)
@@ -134,18 +135,18 @@ def test_a_lone_request_on_a_rail_that_has_just_gone_bad_blames_nobody():
 def test_a_failing_group_blames_only_its_slow_member(rails):
     cell = quiet_cell(12, rails=rails)
     cell.ports["n005", rails[:1]] = 0.6
-    sweep = cell.sweep(cell.request(probes=[Probe.FABRIC]))
+    sweep = cell.sweep(cell.request(probes=[FABRIC]))
 
     assert list(not_passed(sweep)) == ["n005"]
     assert [(f.kind, f.nodes) for f in sweep.opened] == [("node", ("n005",))]
-    assert {len(job.nodes) for job in jobs(sweep, Probe.FABRIC)} == {4}
+    assert {len(job.nodes) for job in jobs(sweep, FABRIC)} == {4}
 
 
 def test_a_known_bad_port_costs_its_group_only_another_run():
     cell = quiet_cell(8)
     cell.ports["n005", "a"] = 0.6
     cell.sweep()
-    sweep = cell.sweep(cell.request(probes=[Probe.FABRIC]))
+    sweep = cell.sweep(cell.request(probes=[FABRIC]))
 
     assert list(not_passed(sweep)) == ["n005"]
     assert sweep.opened == []
@@ -175,8 +176,8 @@ def test_waiting_for_our_own_job_is_progress():
 def test_urgent_triggers_go_first_and_then_the_stalest_node():
     cell = quiet_cell(4)
     for name in ("n002", "n000", "n001", "n003"):
-        cell.sweep(cell.request([name], [Probe.NVLINK]))
-    requests = cell.request(probes=[Probe.NVLINK])
+        cell.sweep(cell.request([name], [NVLINK]))
+    requests = cell.request(probes=[NVLINK])
     requests[3] = replace(requests[3], trigger=Trigger.RETURN_TO_SERVICE)
 
     planned = plan_now(cell, requests, max_jobs=3)
@@ -281,7 +282,7 @@ def test_in_any_order_of_finishing_no_fault_passes_and_no_healthy_node_is_blamed
     block(cell, "busy", *(f"n{i:03}" for i in busy if i < size))
     faulty = {node for node, _ in cell.ports}
     for _ in range(2):
-        requests, running = cell.request(probes=Probe), []
+        requests, running = cell.request(probes=KINDS), []
         for _ in range(400):
             for finding in cell.review().opened:
                 assert finding.kind not in BLAMING or finding.nodes[0] in faulty
@@ -325,7 +326,7 @@ def test_a_partner_lent_to_a_repaired_port_is_retested_after_a_slow_run():
     for turn, speed in enumerate([0.6, 1] * 6):
         cell.ports["n002", "a"], partner = speed, f"n00{3 + turn % 5}"
         for pair in (("n002", partner), ("n000", partner)):
-            cell.run(Assignment(Probe.RAIL, pair, ("a",)))
+            cell.run(Assignment(RAIL, pair, ("a",)))
             cell.review()
     assert [finding.cause for finding in cell.open] == ["intermittent"]
     cell.now += timedelta(hours=6)
@@ -338,9 +339,9 @@ def test_a_partner_lent_to_a_repaired_port_is_retested_after_a_slow_run():
 def test_a_node_that_tops_up_a_slow_group_is_cleared_with_it():
     cell = quiet_cell(7)
     slow_runs(cell, "a", 1, 0.8)
-    sweep = cell.sweep(cell.request(probes=[Probe.FABRIC]))
+    sweep = cell.sweep(cell.request(probes=[FABRIC]))
 
-    _, slow, retest = jobs(sweep, Probe.FABRIC)
+    _, slow, retest = jobs(sweep, FABRIC)
     assert retest.nodes == slow.nodes
     assert in_doubt(cell) == []
 
@@ -398,8 +399,8 @@ def test_a_doubt_from_an_earlier_night_gets_four_rounds_and_is_then_unknown():
     cell = quiet_cell(8)
     for partner in ("n001", "n002"):
         slow_runs(cell, "a", 0.7 if partner == "n001" else 0.8)
-        cell.run(Assignment(Probe.RAIL, ("n000", partner), ("a",)))
-        cell.run(Assignment(Probe.RAIL, ("n003", partner), ("a",)))
+        cell.run(Assignment(RAIL, ("n000", partner), ("a",)))
+        cell.run(Assignment(RAIL, ("n003", partner), ("a",)))
     cell.next_night()
     speeds = iter([1, 0.9])
     cell.on_route = lambda nodes, rail: next(speeds, 1) if rail == "a" and "n000" in nodes else 1
@@ -441,7 +442,7 @@ def test_only_a_person_gets_a_fifth_round_to_close_a_path(trigger, rounds):
     requests = cell.request(trigger=trigger)
     for partners in zip(*[iter(sorted(cell.nodes.keys() - ends)[:4])] * 2, strict=True):
         for pair in zip(ends, partners, strict=True):
-            cell.run(Assignment(Probe.RAIL, pair, tuple(cell.rails)))
+            cell.run(Assignment(RAIL, pair, tuple(cell.rails)))
 
     assert 2 + cell.sweep(requests).rail_rounds == rounds
     assert bool(cell.open) == (trigger is Trigger.NIGHTLY)

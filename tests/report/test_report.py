@@ -20,7 +20,7 @@ from canary.errors import ClusterError
 from canary.model.baselines import BaselineState
 from canary.model.findings import Event, EventKind, Finding, Kind, Origin
 from canary.model.nodes import Node
-from canary.model.runs import Probe
+from canary.probes.kinds import KINDS
 from canary.report.file import write_report
 from canary.server import live
 from canary.site import Site
@@ -41,8 +41,8 @@ expect.set_options(timeout=120_000)
 def world(tmp_path_factory):
     """A good cell, and one where every name and reason is hostile and much is wrong."""
     folder = tmp_path_factory.mktemp("report")
-    good = Sweeps(1, 8, 8, NIGHTS, faulty=0, probes=tuple(Probe), cell="good")
-    bad = Sweeps(2, 8, 8, NIGHTS, faulty=0, probes=tuple(Probe), cell=HOSTILE, prefix=HOSTILE)
+    good = Sweeps(1, 8, 8, NIGHTS, faulty=0, probes=tuple(KINDS), cell="good")
+    bad = Sweeps(2, 8, 8, NIGHTS, faulty=0, probes=tuple(KINDS), cell=HOSTILE, prefix=HOSTILE)
     bad.speed[7:] *= 0.98
     bad.upgrade("driver", HOSTILE, 7)
     histories = [*good.histories(), *bad.histories()]

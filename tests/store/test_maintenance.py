@@ -17,7 +17,7 @@ from sqlalchemy import CheckConstraint, inspect, make_url
 from canary.model.decisions import Decision, Gate
 from canary.store import decisions, versions, views
 from canary.store.database import Store, open_store
-from canary.store.schema import all_tables, schema_for_migrations
+from canary.store.schema import metadata
 from tests.baselines.test_approval import APPROVAL, measure, propose
 from tests.support.tables import GIB, Log
 
@@ -40,7 +40,7 @@ def record_decision(url, clock, run_ids):
 
 def test_the_migrations_equal_the_models(db_url):
     with closing(open_store(db_url)) as store, store.read() as connection:
-        schema = schema_for_migrations()
+        schema = metadata
         assert compare_metadata(MigrationContext.configure(connection), schema) == []
         # Alembic does not compare these.
         for table in schema.tables.values():
@@ -66,7 +66,7 @@ def test_a_newer_schema_is_refused_untouched(canary, db_url, tmp_path):
 
     def contents(store):
         with store.read() as connection:
-            rows = [connection.execute(t.select()).all() for t in all_tables().sorted_tables]
+            rows = [connection.execute(t.select()).all() for t in metadata.sorted_tables]
             return versions.stored(connection), rows
 
     with closing(open_store(db_url)) as store:

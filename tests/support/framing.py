@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from canary.launch.kubernetes.objects import CELL_ANNOTATION, JOB_LABEL, POOL_LABEL, PROBE_LABEL
 from canary.launch.kubernetes.transcript import MARK
 from canary.model.jobs import PlannedMeasurement, ProbeJob
-from canary.model.runs import Probe
+from canary.model.runs import RAIL
 
 
 def expand(text, variables):
@@ -23,7 +23,7 @@ def job_from_pod(pod):
     labels, spec = pod["metadata"]["labels"], pod["spec"]
     (container,) = spec["containers"]
     variables = {entry["name"]: entry.get("value", "") for entry in container["env"]}
-    probe = Probe(labels[PROBE_LABEL])
+    probe = labels[PROBE_LABEL]
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     return ProbeJob(
         name=labels[JOB_LABEL],
@@ -51,7 +51,7 @@ def _measurements(probe, arguments):
             processes_per_node=int(processes),
             gpus_per_node=int(processes) * gpus_per_process,
             timeout_s=int(limit),
-            rail=name if probe is Probe.RAIL else "",
+            rail=name if probe == RAIL else "",
         )
 
 

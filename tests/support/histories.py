@@ -17,18 +17,28 @@ from canary.drift.rules.nights import Nights
 from canary.model.baselines import Baseline, BaselineState, SizePoint
 from canary.model.history import History, TextColumn
 from canary.model.nodes import NodeState
-from canary.model.runs import Judgement, Probe, Run, RunDetail, SeriesKey, Source, Verdict
+from canary.model.runs import (
+    FABRIC,
+    NVLINK,
+    RAIL,
+    Judgement,
+    Run,
+    RunDetail,
+    SeriesKey,
+    Source,
+    Verdict,
+)
 from canary.model.table import Half, Row
 from canary.store import baselines, recording
 
 START = datetime(2025, 11, 1, 2, tzinfo=UTC)
 KEYS = {
-    Probe.RAIL: SeriesKey("h100-sxm", "2x1-ib400", "all_reduce", "float", "ring", "1G"),
-    Probe.NVLINK: SeriesKey("h100-sxm", "1x8-nvlink", "all_reduce", "float", "auto", "4G"),
-    Probe.FABRIC: SeriesKey("h100-sxm", "4x8-ib400", "all_reduce", "float", "ring", "4G"),
+    RAIL: SeriesKey("h100-sxm", "2x1-ib400", "all_reduce", "float", "ring", "1G"),
+    NVLINK: SeriesKey("h100-sxm", "1x8-nvlink", "all_reduce", "float", "auto", "4G"),
+    FABRIC: SeriesKey("h100-sxm", "4x8-ib400", "all_reduce", "float", "ring", "4G"),
 }
-BUSBW = {Probe.RAIL: 48.0, Probe.NVLINK: 478.0, Probe.FABRIC: 380.0}
-WIDTH = {Probe.RAIL: 2, Probe.NVLINK: 1, Probe.FABRIC: 4}
+BUSBW = {RAIL: 48.0, NVLINK: 478.0, FABRIC: 380.0}
+WIDTH = {RAIL: 2, NVLINK: 1, FABRIC: 4}
 SOFTWARE = {"driver": "570", "kernel": "6.8", "nccl": "2.27", "image": "tests:1"}
 _SIZES = (1 << 10, 1 << 15, 1 << 20, 1 << 25, 1 << 30)
 
@@ -42,7 +52,7 @@ class Sweeps:
     rails: int = 8
     nights: int = 90
     faulty: int = 3
-    probes: tuple[Probe, ...] = (Probe.RAIL,)
+    probes: tuple[str, ...] = (RAIL,)
     cell: str = "cell-7"
     prefix: str = "n"
     start: datetime = START
@@ -82,15 +92,15 @@ class Sweeps:
         return find_drifts(cell, [], DriftSettings())
 
     def _history(self, probe):
-        width, rails = WIDTH[probe], self.rails if probe is Probe.RAIL else 1
+        width, rails = WIDTH[probe], self.rails if probe == RAIL else 1
         groups = [self._groups(night, width) for night in range(self.nights)]
         night = np.repeat(np.arange(self.nights), [len(group) * rails for group in groups])
         members = np.repeat(np.concatenate(groups), rails, axis=0)
         rail = np.arange(len(night)) % rails
         ports = self.speed * self.efficiency
-        if probe is Probe.RAIL:
+        if probe == RAIL:
             share = ports[night[:, None], members, rail[:, None]].min(axis=1)
-        elif probe is Probe.FABRIC:
+        elif probe == FABRIC:
             share = ports.min(axis=2)[night[:, None], members].min(axis=1)
         else:
             share = self.random.normal(1, 0.005, self.nodes)[members[:, 0]]
@@ -104,7 +114,7 @@ class Sweeps:
             floor=0.8 * BUSBW[probe],
             at=int(self.start.timestamp()) + night * 86_400 + 600 * width,
             busbw=np.round(BUSBW[probe] * share, 2).clip(min=0.01),
-            rail=TextColumn.of(self.rail_names if probe is Probe.RAIL else [""], rail),
+            rail=TextColumn.of(self.rail_names if probe == RAIL else [""], rail),
             run=run,
             node=TextColumn.of(self.names, node),
             leaf=TextColumn.of([f"leaf-{n // 16}" for n in range(self.nodes)], node),

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from canary.model.findings import EventKind, Kind
-from canary.model.runs import Probe, Source, Verdict
+from canary.model.runs import FABRIC, RAIL, Source, Verdict
 from canary.store import events, known_nodes
 from canary.telemetry.flaps import CARRIER_CHANGES, EFA_ERRORS, LINK_DOWNED
 from canary.triggers.flap_signals import Alert, FlapSignals
@@ -73,7 +73,7 @@ def test_flaps_are_coalesced_and_their_rails_tested_once_quiet(make_site, db_url
     sim.after(1)
     sim.after(1)
     assert sim.asked() == [("n0", ["a", "b"])]
-    assert [queued.job.probe for queued in sim.dispatch()] == [Probe.RAIL]
+    assert [queued.job.probe for queued in sim.dispatch()] == [RAIL]
     assert (sim.requests()[0].verdict, sim.findings()) == (Verdict.PASS, [])
 
 
@@ -286,7 +286,7 @@ def test_efa_errors_ask_for_a_test_and_blame_nothing(story):
     sim = story("efa", pool=EFA)
     assert sim.read(6).blind == {"c1": 3}
     (request,) = sim.requests()
-    assert Probe.FABRIC in {target.probe for target in request.targets}
+    assert FABRIC in {target.probe for target in request.targets}
     assert sim.findings() == []
 
 

@@ -13,7 +13,7 @@ from canary.enforce.admission import Admission
 from canary.model.control import FleetView
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
-from canary.model.runs import Probe, Source, Verdict
+from canary.model.runs import NVLINK, RAIL, Source, Verdict
 from canary.store import events, queue
 from canary.triggers.joins import JoinWatcher
 from tests.support.objects import POOL, PRODUCT
@@ -93,7 +93,7 @@ def test_a_new_node_and_a_new_uid_are_tested_on_nvlink_and_every_rail(steps, clu
     steps.step()
     assert sorted(steps.asked()) == [("new", Trigger.JOIN), ("old", Trigger.JOIN)]
     targets = [(target.probe, target.rail) for target in steps.requests()[0].targets]
-    assert targets == [(Probe.NVLINK, ""), *((Probe.RAIL, rail) for rail in "abcdefgh")]
+    assert targets == [(NVLINK, ""), *((RAIL, rail) for rail in "abcdefgh")]
 
 
 def test_a_join_waits_for_gpus_rdma_and_labels_and_says_what_is_late(steps, cluster):

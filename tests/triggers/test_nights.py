@@ -14,7 +14,7 @@ from canary.dispatch import dispatcher
 from canary.gates import scheduler_state
 from canary.model.baselines import BaselineState
 from canary.model.jobs import Request, Trigger
-from canary.model.runs import Probe, Source, Target, Verdict
+from canary.model.runs import NVLINK, Source, Target, Verdict
 from canary.operations.status import status
 from canary.store import baselines, jobs, queue, runs
 from canary.store.schema.queue import requests
@@ -55,7 +55,7 @@ def slots(sim):
 def ask(sim, node, trigger=Trigger.MANUAL):
     now = sim.clock.now()
     request = Request(
-        node, trigger, (Target(node, Probe.NVLINK),), now, now + timedelta(days=1), f"{node}-{now}"
+        node, trigger, (Target(node, NVLINK),), now, now + timedelta(days=1), f"{node}-{now}"
     )
     with sim.store.write() as connection:
         queue.enqueue(connection, [request], Source.SIMULATED)

@@ -12,7 +12,7 @@ from canary.model.baselines import Baseline, BaselineState, SizePoint
 from canary.model.jobs import Assignment
 from canary.model.nodes import NodeState
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import Probe, Source
+from canary.model.runs import FABRIC, NVLINK, RAIL, Source
 from canary.nccl.parse import parse_text
 from canary.probes.jobs import build_job
 from canary.verdicts.record import sole_run
@@ -21,11 +21,11 @@ from canary.verdicts.rules.judge import judge
 from tests.support.simulated import h100_config
 
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
-NODES = {Probe.NVLINK: ("n1",), Probe.RAIL: ("n1", "n2"), Probe.FABRIC: ("n1", "n2", "n3", "n4")}
+NODES = {NVLINK: ("n1",), RAIL: ("n1", "n2"), FABRIC: ("n1", "n2", "n3", "n4")}
 
 
 def measure(
-    probe=Probe.RAIL,
+    probe=RAIL,
     *,
     env=None,
     argv=None,
@@ -38,7 +38,7 @@ def measure(
 ):
     """`env` and `argv` change what runs, but not what the probe means to prove."""
     config = h100_config(**(pool or {}))
-    assignment = Assignment(probe, NODES[probe], ("b",) if probe is Probe.RAIL else ())
+    assignment = Assignment(probe, NODES[probe], ("b",) if probe == RAIL else ())
     job = build_job(config, assignment, config.pools[0], "cell", "job", NOW)
     (meant,) = job.measurements
     variables = {k: v for k, v in {**meant.env, **(env or {})}.items() if v is not None}
@@ -81,7 +81,7 @@ def without(*fragments):
 
 @pytest.mark.parametrize(
     ("probe", "topology"),
-    [(Probe.NVLINK, "1x8-nvlink"), (Probe.RAIL, "2x1-ib400"), (Probe.FABRIC, "4x8-ib400")],
+    [(NVLINK, "1x8-nvlink"), (RAIL, "2x1-ib400"), (FABRIC, "4x8-ib400")],
 )
 def test_a_healthy_probe_proves_its_path_and_passes_on_the_floor(probe, topology):
     run = measure(probe).run
@@ -92,7 +92,7 @@ def test_a_healthy_probe_proves_its_path_and_passes_on_the_floor(probe, topology
     assert run.nccl_version.startswith("2.27.3")
 
 
-@pytest.mark.parametrize("probe", [Probe.RAIL, Probe.FABRIC])
+@pytest.mark.parametrize("probe", [RAIL, FABRIC])
 def test_a_half_rate_port_is_below_the_floor(probe):
     assert outcome(measure(probe, speeds={("n2", "mlx5_1"): 0.5})) == ("fail", "below_floor")
 
@@ -145,7 +145,7 @@ def test_a_run_that_does_not_prove_itself_is_unknown(change, reason):
     assert reason in detail.run.judgement.reasons
 
 
-@pytest.mark.parametrize("probe", [Probe.RAIL, Probe.FABRIC])
+@pytest.mark.parametrize("probe", [RAIL, FABRIC])
 @pytest.mark.parametrize(
     ("plain", "variant"),
     [
@@ -181,13 +181,13 @@ def test_a_line_that_another_rank_cut_short_neither_accuses_nor_proves(stump):
     def with_cut_line(text):
         return text.replace("n2:41:52", f"{cut}n2:41:52", 1)
 
-    assert measure(Probe.FABRIC, edit=with_cut_line).run.verdict == "pass"
-    alone = measure(Probe.FABRIC, edit=lambda text: with_cut_line(without(" 0[0] -> ")(text)))
+    assert measure(FABRIC, edit=with_cut_line).run.verdict == "pass"
+    alone = measure(FABRIC, edit=lambda text: with_cut_line(without(" 0[0] -> ")(text)))
     assert outcome(alone) == ("unknown", "path_unproven")
 
 
 def test_the_nvlink_probe_prints_its_channels_even_if_nvls_does_all_the_work():
-    detail = measure(Probe.NVLINK, pool={"env": {"NCCL_ALGO": "NVLS", "NCCL_RUNTIME_CONNECT": "1"}})
+    detail = measure(NVLINK, pool={"env": {"NCCL_ALGO": "NVLS", "NCCL_RUNTIME_CONNECT": "1"}})
     assert detail.command["env"]["NCCL_RUNTIME_CONNECT"] == "0"
 
 
@@ -202,12 +202,12 @@ def test_a_figure_that_is_no_number_is_no_pass(figure):
 
 
 def test_one_rank_says_ok_but_is_no_pass():
-    detail = measure(Probe.NVLINK, argv=("all_reduce_perf", "-b", "1G", "-e", "1G", "-g", "1"))
+    detail = measure(NVLINK, argv=("all_reduce_perf", "-b", "1G", "-e", "1G", "-g", "1"))
     assert outcome(detail) == ("unknown", "single_rank")
 
 
 def test_a_port_that_nccl_skips_in_silence_is_noticed_in_a_group():
-    detail = measure(Probe.FABRIC, faults={("n3", "mlx5_4"): "down"})
+    detail = measure(FABRIC, faults={("n3", "mlx5_4"): "down"})
     assert outcome(detail) == ("unknown", "hca_missing")
     assert any("n3" in note and "mlx5_4" in note for note in detail.notes)
 

@@ -8,8 +8,10 @@ from canary.findings.rules.faults import INTERMITTENT, Fault
 from canary.findings.rules.measurements import WRONG_VALUES, Measurement, Result, partners_in
 from canary.model.findings import Finding, Kind, Origin
 from canary.model.reasons import REASONS
-from canary.model.runs import Probe
 from canary.model.scope import BLAMING, subject_of
+from canary.probes.kind import ProbeKind, Shape
+from canary.probes.kinds import KINDS
+from canary.probes.rail import HOST_CAUSES
 
 SLOW = "slow"
 _MOST_EVIDENCE = 20
@@ -22,12 +24,6 @@ _PORT_HALVED = (
 _PORT = ("A marginal cable or transceiver", "The switch port", "A hot or throttled NIC or GPU")
 _LOOSE = ("A loose or dirty connector", "A failing transceiver", "A NIC that overheats under load")
 _DEAD = ("The port is down, or its cable is out", "The NIC or its switch port has failed")
-_NVLINK = (
-    "An NVLink is down, or an NVSwitch is degraded",
-    "Fabric Manager or NVLink SHARP is not working",
-    "A throttled GPU",
-)
-_HOST = ("PCIe ACS or the IOMMU is on", "GPUDirect RDMA is off", "NIC firmware or host settings")
 _CORRUPT = ("Faulty GPU memory", "A faulty NIC, NVLink or PCIe link")
 _SHARED = {
     Kind.PATH: ("A link between switches on this route", "Routing, partition or MTU settings"),
@@ -95,11 +91,16 @@ def _commonest(fault: Fault) -> str:
     return "hang" if code == "incomplete" else code
 
 
+def _kinds(fault: Fault) -> list[ProbeKind]:
+    return [kind for kind in KINDS.values() if kind.name in fault.probes]
+
+
 def _place(fault: Fault) -> str:
     rail = f" on rail {fault.rail}" if fault.rail else ""
     count = f"{len(fault.nodes)} nodes"
-    parts = {Probe.NVLINK: "NVLink", Probe.RAIL: "rails", Probe.FABRIC: "fabric groups"}
-    probes = " and ".join(words for probe, words in parts.items() if probe in fault.probes)
+    probes = " and ".join(
+        kind.title + "s" * (kind.shape is not Shape.ALONE) for kind in _kinds(fault)
+    )
     return {
         Kind.PORT: f"The port of {fault.name}{rail}",
         Kind.NODE: f"Node {fault.name} ({probes})",
@@ -129,11 +130,11 @@ def _likely_causes(fault: Fault, cause: str) -> tuple[str, ...]:
     if fault.kind in _SHARED:
         return _SHARED[fault.kind]
     if fault.kind is Kind.NODE:
-        return _NVLINK * (Probe.NVLINK in fault.probes) + _HOST * (fault.probes != {Probe.NVLINK})
+        return tuple(dict.fromkeys(each for kind in _kinds(fault) for each in kind.likely_causes))
     if cause == INTERMITTENT:
         return _LOOSE
     if cause in ("gpu_direct_off", "ib_protection_error"):
-        return _HOST
+        return HOST_CAUSES
     if cause != SLOW:
         return _DEAD
     return _PORT_HALVED if median(t.ratio or 0 for t in fault.failures) < 0.7 else _PORT
@@ -145,10 +146,8 @@ def _next_step(fault: Fault, cause: str) -> str:
         check = "Check the port's rate, width and error counters, then reseat or swap its cable."
         if cause not in (SLOW, INTERMITTENT) and "canary run" not in REASONS[cause].remedy:
             check = REASONS[cause].remedy
-        elif Probe.NVLINK in fault.probes:
-            check = "Check `nvidia-smi nvlink --status`, Fabric Manager and the GPUs' clocks."
         elif fault.kind is Kind.NODE:
-            check = "Compare the host's PCIe, GPUDirect and NIC settings with a healthy node's."
+            check = _kinds(fault)[0].check
         return f"{check} After the repair, run `canary gate node {fault.name}`."
     if fault.kind is Kind.PATH:
         nodes = "".join(f" --node {node}" for node in fault.nodes)

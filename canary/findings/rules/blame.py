@@ -8,7 +8,7 @@ from statistics import median
 from canary.findings.rules.measurements import Measurement, Result, partners_in
 from canary.findings.rules.port_histories import JUST_BEFORE, PortHistories, Record, Series
 from canary.model.baselines import MIN_TOLERANCE
-from canary.model.runs import Probe
+from canary.probes.kinds import KINDS
 
 # A healthy port may look this bad about once in 300,000 nights.
 FALSE_ALARM = 3e-6
@@ -22,16 +22,16 @@ _HALF_RATE = 0.7  # of the baseline or floor; half the line rate is under it for
 # Results this close in time are taken to describe the same state of the fabric.
 SAME_STATE_WINDOW = timedelta(hours=12)
 # Nobody can order a retest for logs made elsewhere, so their witnesses may be older.
-_INGESTED_SITTING = timedelta(hours=36)
+_INGESTED_WINDOW = timedelta(hours=36)
 
 
 class Chance:
     """How often this cell's runs fail with nothing to blame: all ends went on to pass."""
 
     def __init__(self, port_histories: PortHistories) -> None:
-        self._lanes = port_histories.all_series.values()
-        self._runs = dict.fromkeys(Probe, 0)
-        self._flukes: dict[Probe, list[Measurement]] = {probe: [] for probe in Probe}
+        self._all_series = port_histories.all_series.values()
+        self._runs = dict.fromkeys(KINDS, 0)
+        self._flukes: dict[str, list[Measurement]] = {probe: [] for probe in KINDS}
         for series in port_histories.all_series.values():
             self._runs[series.probe] += len(series.successes) + len(series.failures)
             self._flukes[series.probe] += [
@@ -42,7 +42,7 @@ class Chance:
                 )
             ]
 
-    def apart_from(self, node: str, probe: Probe) -> float:
+    def apart_from(self, node: str, probe: str) -> float:
         flukes = sum(node not in measurement.nodes for measurement in self._flukes[probe])
         rate = (flukes + USUAL_CHANCE * _PRIOR_RUNS) / (self._runs[probe] + _PRIOR_RUNS)
         return max(rate, USUAL_CHANCE)
@@ -55,8 +55,8 @@ class Chance:
         newest = failures[-1]
         passes = [
             measurement.ratio or 0
-            for series in self._lanes
-            if series.probe is newest.run.probe
+            for series in self._all_series
+            if series.probe == newest.run.probe
             for measurement in series.successes
             if measurement.at >= newest.at - SAME_STATE_WINDOW
             and measurement.run.judgement.baseline
@@ -89,21 +89,21 @@ def answers(success: Measurement, failure: Measurement) -> bool:
 
 def vouches(partner: Record, failure: Measurement) -> bool:
     """The partner passed soon after the failure, or was lent to it soon after a pass."""
-    sitting = _INGESTED_SITTING if failure.ingested else SAME_STATE_WINDOW
+    window = _INGESTED_WINDOW if failure.ingested else SAME_STATE_WINDOW
     lent = failure not in partner.results
     cleared_since = failure not in partner.unexplained_failures or partner.good
-    earliest = failure.at - sitting if lent or failure.ingested else failure.at
+    earliest = failure.at - window if lent or failure.ingested else failure.at
     return (
         lent or cleared_since or (failure.ingested and len(partner.unexplained_failures) == 1)
     ) and any(
-        earliest <= measurement.at <= failure.at + sitting and answers(measurement, failure)
+        earliest <= measurement.at <= failure.at + window and answers(measurement, failure)
         for measurement in partner.results
     )
 
 
 def controlled(series: Series, failure: Measurement) -> bool:
     """Others have passed since, so the rail as a whole was not at fault."""
-    earliest = failure.at - _INGESTED_SITTING if failure.ingested else failure.at
+    earliest = failure.at - _INGESTED_WINDOW if failure.ingested else failure.at
     # Of three nodes, two cannot run while the third is tested; their run just before must do.
     if len(series.records) == 3 and any(failure in end.ignored for end in series.ends(failure)):
         earliest -= JUST_BEFORE
@@ -120,7 +120,7 @@ def confirmed(record: Record, chance: Chance) -> bool:
     unexplained_failures, series = record.unexplained_failures, record.series
     if chance.slipped_with_the_cell(unexplained_failures):
         return False
-    if series.probe is Probe.NVLINK:
+    if series.alone:
         if any(measurement.corrupt for measurement in record.failures) and not record.cleared:
             return True
         # A hang on every node is more likely our image than their hardware.
@@ -175,7 +175,7 @@ def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
         return False
     if chance.slipped_with_the_cell(failures):
         return False
-    alone = record.series.probe is Probe.NVLINK
+    alone = record.series.alone
     if not alone and len({frozenset(measurement.nodes) for measurement in failures}) < 2:
         return False
     # Failures in one unbroken stretch are a case for `confirmed`, which asks for witnesses.
@@ -191,7 +191,6 @@ def passed_between(record: Record, failures: Sequence[Measurement]) -> bool:
 
 
 def _binomial_tail(k: int, n: int, p: float) -> float:
-    # By hand, because importing SciPy would take most of the second that `status` has.
     log_n = math.lgamma(n + 1)
     return sum(
         math.exp(
@@ -224,7 +223,7 @@ def route_failures(route: Sequence[Measurement], passes_to_close: int) -> list[M
 
 
 def _repeats(success: Measurement, failure: Measurement) -> bool:
-    same = success.run.probe is failure.run.probe and (
+    same = success.run.probe == failure.run.probe and (
         success.run.key.collective == failure.run.key.collective
     )
     return answers(success, failure) and (same or not success.ingested)
@@ -234,7 +233,7 @@ def ends_work_elsewhere(port_histories: PortHistories, failures: Sequence[Measur
     """Each end has done clearly better with another partner, so the route is what differs."""
     first = failures[0]
     group = set(first.nodes)
-    earliest = first.at - _INGESTED_SITTING if first.ingested else first.at
+    earliest = first.at - _INGESTED_WINDOW if first.ingested else first.at
     slow = [measurement.ratio or 0 for measurement in failures if measurement.result is Result.SLOW]
     better = min(slow) + MIN_TOLERANCE if slow else 0
     return all(

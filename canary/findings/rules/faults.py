@@ -9,8 +9,9 @@ from canary.findings.rules import blame
 from canary.findings.rules.measurements import WRONG_VALUES, Measurement, Result
 from canary.findings.rules.port_histories import PortHistories, Record, Series
 from canary.model.findings import Finding, Kind
-from canary.model.runs import Probe
 from canary.model.scope import BLAMING, SHARED, covers, probes_of
+from canary.probes.kind import Shape
+from canary.probes.kinds import KINDS, in_groups, shape_of
 
 INTERMITTENT = "intermittent"
 _SHARED_FROM = 0.75  # of the ports tested, on one rail or in one leaf
@@ -21,7 +22,7 @@ _FEWEST_SHARING = 3
 class Fault:
     kind: Kind
     name: str  # of the node, the path or the leaf; empty for a rail or the fleet
-    probes: frozenset[Probe]
+    probes: frozenset[str]
     rail: str
     nodes: tuple[str, ...]
     failures: tuple[Measurement, ...]
@@ -42,16 +43,16 @@ def find_faults(
     }
     faults: list[Fault] = []
     # Groups come last, since a bad port explains its node's slow groups.
-    for probe in Probe:
-        if probe is Probe.FABRIC:
+    for probe in sorted(KINDS, key=in_groups):
+        if in_groups(probe):
             _excuse_groups(port_histories, faults, known, accused)
         for series in port_histories.all_series.values():
-            if series.probe is probe and series.failures:
-                faults += _lane_faults(port_histories, series, chance, accused, known)
+            if series.probe == probe and series.failures:
+                faults += _series_faults(port_histories, series, chance, accused, known)
     return _merged(port_histories, faults, fewest_rails)
 
 
-def _lane_faults(
+def _series_faults(
     port_histories: PortHistories,
     series: Series,
     chance: blame.Chance,
@@ -69,7 +70,7 @@ def _lane_faults(
     for culprit in culprits:
         _excuse_partners(culprit, culprits)
 
-    faults = list(_whole_lane(port_histories, series, involved))
+    faults = list(_whole_series(port_histories, series, involved))
     shared = {node for fault in faults for node in fault.nodes}
     faults += _leaves(series, [culprit for culprit in culprits if culprit.node not in shared])
     faults = [fault for fault in faults if _is_news(fault, known)]
@@ -128,12 +129,13 @@ def _excuse_groups(
     ] + [
         (finding.nodes, finding.cause == WRONG_VALUES)
         for finding in known
-        if finding.kind is not Kind.PATH and Probe.FABRIC not in probes_of(finding)
+        if finding.kind is not Kind.PATH
+        and not any(map(in_groups, KINDS.keys() & probes_of(finding)))
     ]
     sick = {node for nodes, _ in causes for node in nodes}
     corrupting = {node for nodes, corrupts in causes if corrupts for node in nodes}
     for series in port_histories.all_series.values():
-        for measurement in series.failures if series.probe is Probe.FABRIC else ():
+        for measurement in series.failures if in_groups(series.probe) else ():
             if (corrupting if measurement.corrupt else sick).intersection(measurement.nodes):
                 for end in series.ends(measurement):
                     if end not in accused:
@@ -149,7 +151,7 @@ def _is_news(fault: Fault, known: Iterable[Finding]) -> bool:
         and breadth.index(finding.kind) > breadth.index(fault.kind)
         and not (finding.kind is Kind.FLEET and fault.kind is Kind.RAIL)
         and finding.rail in ("", fault.rail)
-        and fault.probes.intersection(probes_of(finding))
+        and fault.probes.intersection(probes_of(finding) or fault.probes)
         and set(fault.nodes).intersection(finding.nodes)
         and newest <= max(finding.evidence, default=0)
         for finding in known
@@ -159,7 +161,7 @@ def _is_news(fault: Fault, known: Iterable[Finding]) -> bool:
 def _port(record: Record, failures: Sequence[Measurement]) -> Fault:
     series = record.series
     return Fault(
-        Kind.PORT if series.probe is Probe.RAIL else Kind.NODE,
+        Kind.PORT if shape_of(series.probe) is Shape.PAIR else Kind.NODE,
         record.node,
         frozenset([series.probe]),
         series.rail,
@@ -192,7 +194,7 @@ def _mostly(failing: Sequence[Record], everyone: Iterable[Record]) -> bool:
     return len(failing) >= _SHARED_FROM * (len(failing) + healthy)
 
 
-def _whole_lane(
+def _whole_series(
     port_histories: PortHistories, series: Series, involved: Sequence[Record]
 ) -> Iterator[Fault]:
     doubtful = [record for record in involved if record.unexplained_failures]
@@ -210,7 +212,7 @@ def _whole_lane(
             continue
         # Hangs everywhere are more likely our set-up, unless the same probes work on other rails.
         if any(measurement.result is not Result.SUSPECT for measurement in fault.failures) or any(
-            other.probe is series.probe and other is not series and blame.controlled(other, first)
+            other.probe == series.probe and other is not series and blame.controlled(other, first)
             for first in fault.failures[:1]
             for other in port_histories.all_series.values()
         ):
@@ -227,7 +229,7 @@ def _leaves(series: Series, culprits: Sequence[Record]) -> Iterator[Fault]:
 
 
 def _leaf_fails(series: Series, leaf: str) -> bool:
-    if not leaf or series.probe is Probe.NVLINK:
+    if not leaf or series.alone:
         return False
     members = [record for record in series.records.values() if record.leaf == leaf]
     return _mostly([member for member in members if len(member.unexplained_failures) > 1], members)
@@ -242,7 +244,7 @@ def _paths(
 ) -> Iterator[Fault]:
     groups = dict.fromkeys(tuple(sorted(measurement.nodes)) for measurement in series.failures)
     open_paths = {f.nodes for f in known if f.kind is Kind.PATH and f.rail in ("", series.rail)}
-    for nodes in groups if series.probe is not Probe.NVLINK else ():
+    for nodes in groups if not series.alone else ():
         if explained.intersection(nodes):
             continue
         route = port_histories.route(nodes, series.rail)

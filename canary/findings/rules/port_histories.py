@@ -12,8 +12,10 @@ from functools import cached_property
 
 from canary.findings.rules.measurements import Measurement, Result, measurement_of, partners_in
 from canary.model.findings import Finding, Origin
-from canary.model.runs import Probe, Run, Target
+from canary.model.runs import Run, Target
 from canary.model.scope import RECOVERED, by_node, covers
+from canary.probes.kind import Shape
+from canary.probes.kinds import KINDS, in_groups, shape_of
 
 JUST_BEFORE = timedelta(minutes=15)
 
@@ -68,7 +70,7 @@ class Record:
     @property
     def peers(self) -> int:
         """How many partners it could have, as far as the runs show."""
-        if self.series.probe is Probe.NVLINK:
+        if self.series.alone:
             return 0
         return self.series.sizes[self.sku] - 1
 
@@ -131,12 +133,16 @@ class Record:
 class Series:
     """One probe on one rail, across the cell."""
 
-    probe: Probe
+    probe: str
     rail: str
     passes_to_close: int
     records: dict[str, Record] = field(default_factory=dict)
     successes: list[Measurement] = field(default_factory=list)
     failures: list[Measurement] = field(default_factory=list)
+
+    @property
+    def alone(self) -> bool:
+        return shape_of(self.probe) is Shape.ALONE
 
     @cached_property
     def sizes(self) -> Counter[str]:
@@ -190,7 +196,7 @@ class PortHistories:
         self, runs: Sequence[Run], findings: Iterable[Finding], passes_to_close: int
     ) -> None:
         """`runs` are oldest first. The failures behind a finding that has recovered are spent."""
-        self.all_series: dict[tuple[Probe, str], Series] = {}
+        self.all_series: dict[tuple[str, str], Series] = {}
         self.recovered = by_node(
             finding
             for finding in findings
@@ -198,9 +204,9 @@ class PortHistories:
         )
         for run in runs:
             measurement = measurement_of(run)
-            if not measurement.nodes or (len(measurement.nodes) == 1) != (
-                run.probe is Probe.NVLINK
-            ):
+            if run.probe not in KINDS or not run.states:
+                continue
+            if (len(run.states) == 1) != (shape_of(run.probe) is Shape.ALONE):
                 continue
             if measurement.failed and self._spent(measurement):
                 continue
@@ -246,8 +252,6 @@ class PortHistories:
                     return True
                 # A bad port also slowed the groups that its node was in.
                 same = covers(finding, Target(node, run.probe, run.rail))
-                if (same or run.probe is Probe.FABRIC) and run.id < max(
-                    finding.evidence, default=0
-                ):
+                if (same or in_groups(run.probe)) and run.id < max(finding.evidence, default=0):
                     return True
         return False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from canary.clock import rfc3339
 from canary.config.base import format_duration
+from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.findings.rules.waiving import describe, waiver_of
 from canary.gates.rules import evidence as gaps
@@ -15,9 +16,10 @@ from canary.model.decisions import Objection
 from canary.model.findings import Finding, Kind, Origin, Waiver
 from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
-from canary.model.runs import ALL_REDUCE, Probe, SeriesKey, Target
+from canary.model.runs import ALL_REDUCE, SeriesKey, Target
 from canary.model.scope import BLAMING, SHARED, by_node, covers
-from canary.probes.jobs import targets_of
+from canary.probes.kind import Shape
+from canary.probes.kinds import KINDS, in_groups, targets_of
 
 _VOIDED_BY = {
     "replaced": "the node was replaced",
@@ -78,7 +80,7 @@ def audit_cell(
             if not each.gap
             or not (
                 target.rail in rails
-                or (rails and target.probe is Probe.FABRIC)
+                or (rails and in_groups(target.probe))
                 or any(_explains(finding, target) for finding in excusing.get(node.name, ()))
             )
         ]
@@ -96,7 +98,7 @@ def audit_cell(
                 passes.append(each)
             elif not accused:
                 audit.reasons.append(gap_objection(each, cell, config))
-            if not sound or (retest and each.target.probe is not Probe.FABRIC):
+            if not sound or (retest and not in_groups(each.target.probe)):
                 audit.wanted.setdefault(name, []).append(each.target)
             if each.measurement and (sound or each.gap in (gaps.FAILED, gaps.IN_DOUBT)):
                 audit.evidence.add(each.measurement.run.id)
@@ -144,7 +146,7 @@ def obstacle_objection(node: Node) -> Objection:
 def gap_objection(evidence: Evidence, cell: str, config: Config) -> Objection:
     assert evidence.gap
     target, measurement = evidence.target, evidence.measurement
-    what = {Probe.NVLINK: "NVLink", Probe.RAIL: "rail", Probe.FABRIC: "fabric group"}[target.probe]
+    what = KINDS[target.probe].title
     run = f"run {measurement.run.id} at {rfc3339(measurement.at)}" if measurement else ""
     codes = ", ".join(measurement.run.judgement.reasons) if measurement else ""
     words = {
@@ -162,7 +164,7 @@ def gap_objection(evidence: Evidence, cell: str, config: Config) -> Objection:
         f"Run `canary gate cell {cell} --run`.",
         closes=evidence.gap == gaps.FAILED,
         node=target.node,
-        probe=target.probe.value,
+        probe=target.probe,
         rail=target.rail or None,
     )
 
@@ -171,7 +173,7 @@ def _explains(finding: Finding, target: Target) -> bool:
     """A node with a fault of its own cannot pass in a group either."""
     if finding.kind is Kind.PATH or finding.origin in (Origin.BREAKER, Origin.JOIN):
         return False
-    in_group = target.probe is Probe.FABRIC and finding.kind in BLAMING | SHARED
+    in_group = in_groups(target.probe) and finding.kind in BLAMING | SHARED
     return in_group or covers(finding, target)
 
 
@@ -199,13 +201,8 @@ def _missing_baselines(
     known = [key for key in (*keys, *baselines) if key.collective == ALL_REDUCE]
     for name in {node.pool for node in nodes}:
         pool, size = config.pool(name), sum(node.pool == name for node in nodes)
-        shapes = {
-            Probe.NVLINK: f"1x{pool.gpus}",
-            Probe.RAIL: f"2x1-{pool.fabric}",
-            Probe.FABRIC: f"{max(2, min(size, pool.group_size))}x{pool.gpus}-{pool.fabric}",
-        }
-        for probe in {target.probe for target in targets_of(pool, "")} if not keys else ():
-            shape = shapes[probe]
+        for target in targets_of(pool, "") if not keys else ():
+            shape = _topology(pool, size, target)
             if not any(key.sku == pool.sku and key.topology.startswith(shape) for key in known):
                 missing.add(f"{pool.sku} {shape}")
     for series in sorted(missing):
@@ -214,3 +211,13 @@ def _missing_baselines(
             f"No baseline is approved for {series}.",
             "Run `canary baseline propose`, then `canary baseline approve`.",
         )
+
+
+def _topology(pool: Pool, size: int, target: Target) -> str:
+    """How the target's runs would be named in a pool of `size` nodes; for one node, in part."""
+    kind = KINDS[target.probe]
+    gpus = kind.measurement(pool, target.rail, 1).gpus_per_node
+    if kind.shape is Shape.ALONE:
+        return f"1x{gpus}"
+    nodes = max(2, min(size, pool.group_size)) if kind.shape is Shape.GROUP else 2
+    return f"{nodes}x{gpus}-{pool.fabric}"

@@ -15,7 +15,7 @@ from canary.launch.kubernetes.objects import probe_objects
 from canary.launch.kubernetes.refusals import explain_refusal, is_refusal
 from canary.model.jobs import Assignment
 from canary.model.nodes import PREFIX, Node
-from canary.model.runs import Probe
+from canary.model.runs import FABRIC, NVLINK
 from canary.probes.jobs import build_job
 
 _NAME = "probe-doctor-dry-run"
@@ -90,9 +90,9 @@ def check_policies(
 
 def _example(config: Config, pool: Pool, now: datetime) -> list[Json]:
     assignment = (
-        Assignment(Probe.FABRIC, ("example-1", "example-2"))
+        Assignment(FABRIC, ("example-1", "example-2"))
         if pool.has_network
-        else Assignment(Probe.NVLINK, ("example-1",))
+        else Assignment(NVLINK, ("example-1",))
     )
     return probe_objects(config, build_job(config, assignment, pool, "", _NAME, now), STORE_ID)
 

@@ -20,7 +20,7 @@ from canary.launch.kubernetes.objects import JOB_LABEL
 from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
-from canary.model.runs import Probe
+from canary.model.runs import NVLINK
 from canary.wording import some_of
 
 STORE_ID = "doctor"  # no real store's, or its scheduler would remove the Job as an orphan
@@ -97,7 +97,7 @@ def _job(pool: Pool, node: Node, clock: Clock) -> ProbeJob:
     measurement = PlannedMeasurement(_MEASUREMENT, argv, pool.env, 1, pool.gpus, timeout_s=30)
     name = f"probe-doctor-{secrets.token_hex(4)}"
     return ProbeJob(
-        name, Probe.NVLINK, pool.name, node.cell, (node.name,), (measurement,), False, clock.now()
+        name, NVLINK, pool.name, node.cell, (node.name,), (measurement,), False, clock.now()
     )
 
 

@@ -48,7 +48,7 @@ def probe_objects(config: Config, job: ProbeJob, store_id: str) -> list[Object]:
         **PROBE_LABELS,
         JOB_LABEL: job.name,
         STORE_LABEL: store_id,
-        PROBE_LABEL: job.probe.value,
+        PROBE_LABEL: job.probe,
         POOL_LABEL: pool.name,
     }
 

@@ -51,8 +51,8 @@ def one_of(column: str, values: Iterable[str]) -> CheckConstraint:
 
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    condition = dict.fromkeys(("sqlite_where", "postgresql_where"), text(where))
-    return Index(name, *columns, unique=unique, info=condition)
+    only = text(where)
+    return Index(name, *columns, unique=unique, sqlite_where=only, postgresql_where=only)
 
 
 settings = Table(

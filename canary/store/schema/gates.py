@@ -27,7 +27,7 @@ decision_runs = Table(
     metadata,
     Column("decision_id", Integer, ForeignKey("decisions.id"), primary_key=True),
     Column("run_id", Integer, ForeignKey("runs.id"), primary_key=True, index=True),
-    info={"sqlite_with_rowid": False},
+    sqlite_with_rowid=False,
 )
 
 waivers = Table(

@@ -36,7 +36,7 @@ requests = Table(
     CheckConstraint("(verdict IS NULL) = (finished_at IS NULL)", name="ends_with_a_verdict"),
     UniqueConstraint("batch", "node"),
     partial_index("ix_requests_open", "source", "id", where="finished_at IS NULL"),
-    info={"sqlite_autoincrement": True},
+    sqlite_autoincrement=True,
 )
 
 jobs = Table(
@@ -60,7 +60,7 @@ jobs = Table(
     one_of("state", ("planned", "started", "collected", "done")),
     partial_index("ix_jobs_active", "source", where="state <> 'done'"),
     partial_index("ix_jobs_manifest_id", "manifest_id", where="manifest_id IS NOT NULL"),
-    info={"sqlite_autoincrement": True},
+    sqlite_autoincrement=True,
 )
 
 # Deleted when the Job is done, since its runs then hold all of it. In a column of `jobs`, each

@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 
 from canary.model.nodes import NodeState
-from canary.model.runs import Probe, SeriesKey, Source, Verdict
+from canary.model.runs import SeriesKey, Verdict
 from canary.store.schema.base import Moment, id_column, metadata, one_of, partial_index
 
 logs = Table(
@@ -28,7 +28,7 @@ logs = Table(
     Column("stored_at", Moment, nullable=False),
     Column("name", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),  # gzip
-    info={"sqlite_autoincrement": True},
+    sqlite_autoincrement=True,
 )
 
 series = Table(
@@ -108,8 +108,6 @@ runs = Table(
     # the same in place; then type and op, where they differ from the row before.
     Column("sizes", JSON, nullable=False),
     one_of("verdict", Verdict),
-    one_of("source", Source),
-    one_of("probe", Probe),
     CheckConstraint(
         "verdict <> 'pass' OR (busbw IS NOT NULL AND (floor IS NOT NULL OR baseline IS NOT NULL))",
         name="pass_needs_proof",
@@ -117,7 +115,7 @@ runs = Table(
     Index(None, "cell", "at"),
     partial_index("ix_runs_log_id", "log_id", where="log_id IS NOT NULL"),
     partial_index("ix_runs_job_id", "job_id", where="job_id IS NOT NULL"),
-    info={"sqlite_autoincrement": True},
+    sqlite_autoincrement=True,
 )
 
 run_nodes = Table(
@@ -129,7 +127,7 @@ run_nodes = Table(
     Column("state_id", Integer, ForeignKey("node_states.id"), nullable=False),
     Column("target_id", Integer, ForeignKey("targets.id"), nullable=False),
     Index(None, "target_id", "at"),
-    info={"sqlite_with_rowid": False},
+    sqlite_with_rowid=False,
 )
 
 past_verdicts = Table(
@@ -146,5 +144,5 @@ past_verdicts = Table(
     Column("baseline_limit", Double),
     Column("baseline_id", Integer, ForeignKey("baselines.id")),
     Column("proven", Boolean, nullable=False),
-    info={"sqlite_autoincrement": True},  # The highest id tells caches that a verdict has changed.
+    sqlite_autoincrement=True,  # The highest id tells caches that a verdict has changed.
 )

@@ -9,7 +9,7 @@ from canary.config.base import format_size
 from canary.config.skus import Sku
 from canary.model.jobs import PlannedMeasurement
 from canary.model.nodes import NodeState
-from canary.model.runs import ALL_REDUCE, UNKNOWN, Probe, SeriesKey, Source, Topology
+from canary.model.runs import ALL_REDUCE, FABRIC, NVLINK, RAIL, UNKNOWN, SeriesKey, Source, Topology
 from canary.model.table import ParsedRun, Row
 
 _MIB = 1 << 20
@@ -35,7 +35,7 @@ class Context:
     collective: str | None = None  # used only where the log neither names nor shows its own
     image: str = ""
     # For a Job of our own:
-    probe: Probe | None = None
+    probe: str | None = None
     measurement: PlannedMeasurement | None = None
     problem: str | None = None
 
@@ -63,11 +63,11 @@ def series_key(parsed: ParsedRun, context: Context, catalog: Catalog) -> SeriesK
     )
 
 
-def probe_of(topology: Topology, rail: str) -> Probe:
+def probe_of(topology: Topology, rail: str) -> str:
     if topology.nodes == 1:
-        return Probe.NVLINK
+        return NVLINK
     one_gpu_each = topology.gpus_per_node == 1 or (topology.gpus_per_node is None and rail)
-    return Probe.RAIL if topology.nodes == 2 and one_gpu_each else Probe.FABRIC
+    return RAIL if topology.nodes == 2 and one_gpu_each else FABRIC
 
 
 def _sku_in_log(parsed: ParsedRun, catalog: Catalog) -> str:

@@ -10,9 +10,9 @@ from canary.model.baselines import Baseline
 from canary.model.nodes import NodeState
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import (
+    RAIL,
     UNKNOWN,
     Judgement,
-    Probe,
     Run,
     RunDetail,
     SeriesKey,
@@ -70,7 +70,7 @@ def judge(
         at=context.at,
         source=context.source,
         probe=probe,
-        rail=context.rail if probe is Probe.RAIL else "",
+        rail=context.rail if measurement or probe == RAIL else "",
         cell=context.cell,
         states=context.states or tuple(NodeState(h, driver=context.driver) for h in parsed.hosts),
         key=key,

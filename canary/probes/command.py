@@ -1,0 +1,47 @@
+"""The options and variables that the probes share, so that each measures what it claims to."""
+
+from canary.config.base import format_size
+from canary.config.pools import Pool, Sweep
+
+EVERY_PROBE = {
+    # Only INFO prints the lines that prove the path.
+    "NCCL_DEBUG": "INFO",
+    "NCCL_DEBUG_SUBSYS": "INIT,ENV",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    # Nodes of one NVL72 rack would otherwise talk over NVLink.
+    "NCCL_MNNVL_ENABLE": "0",
+}
+_ON_THE_WIRE = {
+    # Trees and switches that reduce send less than busbw assumes, which hides a slow NIC.
+    "NCCL_ALGO": "Ring",
+    "NCCL_COLLNET_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_CROSS_NIC": "0",
+    "NCCL_IB_MERGE_NICS": "0",
+}
+
+
+def network_env(pool: Pool, hcas: tuple[str, ...]) -> dict[str, str]:
+    """The pool's own variables can tune a probe, but not change what it measures."""
+    env = {"NCCL_SOCKET_IFNAME": f"={pool.interface}"}
+    if pool.is_efa:
+        env["FI_PROVIDER"] = "efa"  # Libfabric would otherwise fall back to TCP.
+    env |= {**pool.env, **EVERY_PROBE, **_ON_THE_WIRE}
+    env["NCCL_NET"] = pool.network_name  # An error, rather than a fall back to sockets.
+    if hcas:
+        env["NCCL_IB_HCA"] = "=" + ",".join(hcas)  # Without "=", mlx5_1 matches mlx5_10 too.
+    return env
+
+
+def command(pool: Pool, sweep: Sweep, gpus: int) -> tuple[str, ...]:
+    """Only options that every nccl-tests has: one that it does not know exits 0 with no table."""
+    options = {
+        "-b": format_size(sweep.min_size),
+        "-e": format_size(sweep.max_size),
+        "-f": sweep.factor,
+        "-g": gpus,
+        "-w": sweep.warmup,
+        "-n": sweep.iterations,
+        "-c": 1,
+    }
+    return (pool.binary, *(str(word) for option in options.items() for word in option))

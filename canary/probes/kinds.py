@@ -1,0 +1,45 @@
+"""The table of probes. A new kind is one file and one line here."""
+
+from collections.abc import Iterable
+
+from canary.config.pools import Pool
+from canary.errors import UsageError
+from canary.model.runs import Target
+from canary.probes import fabric, nvlink, rail
+from canary.probes.kind import ProbeKind, Shape
+
+KINDS: dict[str, ProbeKind] = {
+    kind.name: kind
+    for kind in (
+        nvlink.KIND,
+        rail.KIND,
+        fabric.KIND,
+    )
+}
+
+
+def shape_of(probe: str) -> Shape:
+    return KINDS[probe].shape
+
+
+def in_groups(probe: str) -> bool:
+    return KINDS[probe].shape is Shape.GROUP
+
+
+def require_kinds(probes: Iterable[str], given_in: str) -> None:
+    for probe in probes:
+        if probe not in KINDS:
+            raise UsageError(f"{given_in}: {probe!r} is not a probe", f"Use {', '.join(KINDS)}.")
+
+
+def targets_of(
+    pool: Pool, node: str, probes: Iterable[str] | None = None, rails: Iterable[str] | None = None
+) -> tuple[Target, ...]:
+    """What these probes, or all, can measure on one of the pool's nodes."""
+    wanted = None if rails is None else {"", *rails}
+    return tuple(
+        Target(node, probe, name)
+        for probe in (KINDS if probes is None else probes)
+        for name in KINDS[probe].rails(pool)
+        if wanted is None or name in wanted
+    )

@@ -1,0 +1,48 @@
+"""One GPU and one NIC on each of two nodes, so that a run measures a single port at each end."""
+
+from canary.config.pools import Pool
+from canary.model.jobs import PlannedMeasurement
+from canary.model.runs import RAIL
+from canary.probes.command import command, network_env
+from canary.probes.kind import ProbeKind, Shape
+
+HOST_CAUSES = (
+    "PCIe ACS or the IOMMU is on",
+    "GPUDirect RDMA is off",
+    "NIC firmware or host settings",
+)
+HOST_CHECK = "Compare the host's PCIe, GPUDirect and NIC settings with a healthy node's."
+
+
+def _measurement(pool: Pool, name: str, timeout_s: int) -> PlannedMeasurement:
+    rail = pool.rails[name]
+    hcas = () if pool.is_efa else (rail.port,)
+    channels = {"NCCL_MIN_NCHANNELS": str(pool.min_channels)} if pool.min_channels else {}
+    isolation = {"CUDA_VISIBLE_DEVICES": str(rail.gpu), "NCCL_PXN_DISABLE": "1"}
+    return PlannedMeasurement(
+        name=name,
+        argv=command(pool, pool.sweeps.rail, gpus=1),
+        env={**channels, **network_env(pool, hcas), **isolation},
+        processes_per_node=1,
+        gpus_per_node=1,
+        timeout_s=timeout_s,
+        rail=name,
+        algorithm="ring",
+        network=pool.network_name,
+        hcas=hcas,
+        # EFA cannot be held to one NIC: a rail there is a GPU with the NICs beside it.
+        nics=len(hcas) or (pool.nics and max(1, pool.nics // pool.gpus)),
+        gpu_direct=pool.gpu_direct,
+    )
+
+
+KIND = ProbeKind(
+    name=RAIL,
+    shape=Shape.PAIR,
+    title="rail",
+    requires="the pool's `rails`",
+    rails=lambda pool: list(pool.rails),
+    measurement=_measurement,
+    likely_causes=HOST_CAUSES,
+    check=HOST_CHECK,
+)
