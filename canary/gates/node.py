@@ -121,13 +121,13 @@ def return_to_service(site: Site, node: Node, decision: Decision, request: Reque
 def _answered_by_the_gate(
     finding: Finding, port_histories: PortHistories, request: Request
 ) -> bool:
-    """A GPU's fault is read live instead. A flapping port must pass as any accused port must."""
+    """True if this gate's own test closes it. A flapping port must pass with several partners."""
     if finding.origin is not Origin.FLAP or finding.kind is not Kind.PORT:
         return finding.origin in (Origin.JOIN, Origin.SILICON)
     record = port_histories.record(Target(request.node, RAIL, finding.rail))
     if record is None:
         return False
-    passes = [measurement for measurement in record.passes if measurement.at >= request.created_at]
+    passes = [m for m in record.passes if m.at >= request.created_at]
     needed = min(record.series.passes_to_close, record.peers)
     return len(partners_in(passes, request.node)) >= needed
 

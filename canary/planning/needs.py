@@ -72,13 +72,13 @@ class Assessor:
             return step
 
         newest = own[-1].run.id if own else -1
-        voids = [t for t in ignored if t.result is Result.VOID and t.run.id > newest]
+        voids = [m for m in ignored if m.result is Result.VOID and m.run.id > newest]
         if voids and (step.optional or not request.patient or len(voids) > len(_BACK_OFF)):
             ours = voids[-1].run.judgement.reasons
             if step.otherwise and (step.optional or step.otherwise.verdict is Verdict.FAIL):
                 return step.otherwise
             return Conclusion(Verdict.UNKNOWN, ours)
-        if sum(measurement.result is not Result.VOID for measurement in ignored) >= 2 * ROUNDS:
+        if sum(m.result is not Result.VOID for m in ignored) >= 2 * ROUNDS:
             return step.otherwise or Conclusion(Verdict.UNKNOWN, (CANNOT_TELL,))
         if voids:
             step = replace(step, not_before=voids[-1].at + _BACK_OFF[len(voids) - 1])
@@ -86,24 +86,24 @@ class Assessor:
             return step
         return replace(step, tried=step.tried | partners_in(ignored, node.name))
 
-    def witnesses(self, request: Request, target: Target) -> Iterator[Need]:
-        """Runs of a doubtful target's partners, which may have no request of their own."""
+    def partner_retests(self, request: Request, target: Target) -> Iterator[Need]:
+        """Runs for a suspect's partners, which may have no request of their own."""
         record = self._port_histories.record(target)
         if record is None or self._covering(target, SHARED):
             return
-        # An accused target answers for its own failures, but not for those charged to a partner.
-        accused = bool(self._covering(target, BLAMING))
-        for failure in [t for t in record.ignored if t.failed] if accused else record.failures:
+        # A blamed target explains its own failures, but not those that count against a partner.
+        blamed = bool(self._covering(target, BLAMING))
+        for failure in [m for m in record.ignored if m.failed] if blamed else record.failures:
             for end in record.series.ends(failure) if failure.at >= request.created_at else ():
-                since = [t for t in (*end.results, *end.ignored) if t.at >= request.created_at]
+                since = [m for m in (*end.results, *end.ignored) if m.at >= request.created_at]
                 if (
                     end is not record
                     and len(since) < ROUNDS
-                    and all(measurement.result is not Result.VOID for measurement in since)
+                    and all(m.result is not Result.VOID for m in since)
                     and not self._covering(end.target, BLAMING | SHARED)
                     and (
                         end.unexplained_failures
-                        or (not accused and _must_show_itself_good(end, record, failure))
+                        or (not blamed and _must_show_itself_good(end, record, failure))
                     )
                 ):
                     yield Need(
@@ -120,11 +120,11 @@ class Assessor:
     ) -> list[Measurement]:
         events = self._events.get(node.name, ())
         return [
-            measurement
-            for measurement in measurements
-            if measurement.at >= request.created_at
-            and not measurement.ingested
-            and (measurement.result is Result.VOID or not voided_by(measurement, node, events))
+            m
+            for m in measurements
+            if m.at >= request.created_at
+            and not m.ingested
+            and (m.result is Result.VOID or not voided_by(m, node, events))
         ]
 
     def _covering(self, target: Target, kinds: Iterable[Kind]) -> list[Finding]:
@@ -138,26 +138,24 @@ class Assessor:
         self, request: Request, record: Record, own: list[Measurement], ignored: list[Measurement]
     ) -> Conclusion | Need:
         target = record.target
-        lost = [measurement for measurement in ignored if measurement.failed]
+        lost = [m for m in ignored if m.failed]
         if lost and (explained := self._explained(target, lost)):
             return explained
         if not own:
-            unjudged = [
-                measurement for measurement in ignored if measurement.result is Result.WORKS
-            ]
+            unjudged = [m for m in ignored if m.result is Result.WORKS]
             return _verdict_of(unjudged[-1]) if unjudged else Need(target)
-        failures = [measurement for measurement in own if measurement.failed]
+        failures = [m for m in own if m.failed]
         if own[-1].result is Result.WORKS and not failures:
             return _verdict_of(own[-1])
 
-        if accusing := self._covering(target, BLAMING):
-            return _closing(request, record, failures, accusing[0])
+        if blaming := self._covering(target, BLAMING):
+            return _closing(request, record, failures, blaming[0])
         if record.unexplained_failures:
             return self._retest(request, record, own, lost)
         return self._recheck(request, record, own) or _verdict_of(own[-1])
 
     def _explained(self, target: Target, lost: list[Measurement]) -> Conclusion | None:
-        """Failures that were taken off this target's account, yet are its own all the same."""
+        """The conclusion, if a finding of its path or of its node explains the failed runs."""
         for finding in self._findings.get(target.node, ()):
             if finding.origin is not Origin.RUNS:
                 continue
@@ -172,20 +170,20 @@ class Assessor:
     def _retest(
         self, request: Request, record: Record, own: list[Measurement], lost: list[Measurement]
     ) -> Conclusion | Need:
-        failures = [measurement for measurement in own if measurement.failed]
+        failures = [m for m in own if m.failed]
         shared = self._covering(record.target, SHARED)
         if shared and failures and shared[0].opened_at <= request.created_at:
             return _verdict_of(failures[-1])
-        failed = record.failing and any(t.run.verdict is Verdict.FAIL for t in failures)
+        failed = record.failing and any(m.run.verdict is Verdict.FAIL for m in failures)
         reasons = [
-            *(measurement.reason for measurement in failures),
+            *(m.reason for m in failures),
             *[CANNOT_TELL] * (not shared or not failures),
         ]
         otherwise = Conclusion(
             Verdict.FAIL if failed else Verdict.UNKNOWN, tuple(dict.fromkeys(reasons))
         )
 
-        in_a_row = sum(1 for _ in takewhile(lambda measurement: measurement.failed, reversed(own)))
+        in_a_row = sum(1 for _ in takewhile(lambda m: m.failed, reversed(own)))
         hopeless = in_a_row >= ROUNDS - 1 and not blame.controlled(record.series, failures[0])
         inherited = record.unexplained_failures[0].at < request.created_at
         spent = [*own, *lost] if inherited else _episode([*own, *lost])
@@ -196,7 +194,7 @@ class Assessor:
         tried = frozenset(partners_in([*own, *record.unexplained_failures], record.node))
         need = Need(record.target, otherwise, tried, failures=in_a_row)
         # One run of the same group clears all its members of chance; apart, they need one each.
-        # A member that was only lent has no doubt yet, and gets it once the others have passed.
+        # A member that was only lent has no failure yet, and gets it once the others have passed.
         last = own[-1]
         alike = all(end.unexplained_failures in ([], [last]) for end in record.series.ends(last))
         if len(last.nodes) > 2 and record.unexplained_failures == [last] and alike:
@@ -207,9 +205,7 @@ class Assessor:
         """Runs beyond a pass: for a route that failed, and for findings that passes close."""
         target, passed = record.target, _verdict_of(own[-1])
         # A route that kept failing until an earlier sweep ran out of rounds is taken up again.
-        repeats = Counter(
-            measurement.nodes for measurement in record.failures if not measurement.ingested
-        )
+        repeats = Counter(m.nodes for m in record.failures if not m.ingested)
         for measurement in record.failures:
             unsettled = measurement in own or repeats[measurement.nodes] > 1
             if unsettled and (again := self._suspect_route(request, record, measurement)):
@@ -223,10 +219,7 @@ class Assessor:
                 can_wait = request.trigger is Trigger.NIGHTLY
                 if can_wait and self._rounds(request, target.node, target.probe) >= ROUNDS:
                     continue
-                if (
-                    sum(set(measurement.nodes) == set(finding.nodes) for measurement in own)
-                    < needed
-                ):
+                if sum(set(m.nodes) == set(finding.nodes) for m in own) < needed:
                     return Need(target, passed, group=finding.nodes, optional=True)
             elif finding.kind is Kind.PORT and finding.origin is Origin.FLAP:
                 tried = frozenset(partners_in(own, target.node))
@@ -235,7 +228,7 @@ class Assessor:
         return None
 
     def _suspect_route(self, request: Request, record: Record, failure: Measurement) -> Need | None:
-        """Both ends passed with others. Only the same pair can tell chance from a bad path."""
+        """The same pair again, if both ends passed with others: it tells chance from a bad path."""
         if len(failure.nodes) != 2:
             return None
         series = record.series
@@ -243,13 +236,10 @@ class Assessor:
         failures = blame.route_failures(route, series.passes_to_close)
         if not failures or not blame.ends_work_elsewhere(self._port_histories, failures):
             return None
-        # Doubts about the ends themselves have first call on their rounds.
+        # Retests of the ends themselves come first.
         for node in failure.nodes:
             for other in self._port_histories.records_of(node):
-                if any(
-                    set(measurement.nodes) != set(failure.nodes)
-                    for measurement in other.unexplained_failures
-                ):
+                if any(set(m.nodes) != set(failure.nodes) for m in other.unexplained_failures):
                     return None
         # A first repeat that fails needs a round after it.
         rounds_left = ROUNDS - max(self._rounds(request, n, series.probe) for n in failure.nodes)
@@ -260,14 +250,14 @@ class Assessor:
     def _rounds(self, request: Request, node: str, probe: str) -> int:
         """The Jobs that the node has been in: a new one brings a new partner or repeats a rail."""
         measurements = [
-            measurement
+            m
             for record in self._port_histories.records_of(node)
             if record.series.probe == probe
-            for measurement in (*record.results, *record.ignored)
-            if measurement.at >= request.created_at
+            for m in (*record.results, *record.ignored)
+            if m.at >= request.created_at
         ]
         rounds, nodes, rails = 0, set[str](), set[str]()
-        for measurement in sorted(measurements, key=lambda measurement: measurement.run.id):
+        for measurement in sorted(measurements, key=lambda m: m.run.id):
             if set(measurement.nodes) != nodes or measurement.run.rail in rails:
                 rounds, nodes, rails = rounds + 1, set(measurement.nodes), set()
             rails.add(measurement.run.rail)
@@ -280,18 +270,18 @@ def _must_show_itself_good(partner: Record, suspect: Record, failure: Measuremen
     # If the suspect passes, the failure is the partner's to answer. One pass is enough for the
     # suspect if its other failures were with a port that is about to be blamed.
     own = [
-        doubt
-        for doubt in suspect.unexplained_failures
-        if doubt is failure
+        each
+        for each in suspect.unexplained_failures
+        if each is failure
         or not any(
-            end is not suspect and doubt in end.unexplained_failures[:-1]
-            for end in suspect.series.ends(doubt)
+            end is not suspect and each in end.unexplained_failures[:-1]
+            for end in suspect.series.ends(each)
         )
     ]
     if suspect.good or len(own) == 1:
         return True
     return not (
-        blame.vouches(partner, failure)
+        blame.was_healthy(partner, failure)
         and blame.controlled(suspect.series, suspect.unexplained_failures[0])
     )
 
@@ -299,7 +289,7 @@ def _must_show_itself_good(partner: Record, suspect: Record, failure: Measuremen
 def _closing(
     request: Request, record: Record, failures: list[Measurement], finding: Finding
 ) -> Conclusion | Need:
-    """The target stands accused. A person who asks is allowed one failure, which may be chance."""
+    """The next step for a blamed target. Outside a nightly sweep, one failure may be chance."""
     if record.cleared:
         return _verdict_of(record.results[-1])
     otherwise = Conclusion(Verdict.UNKNOWN, (NO_PARTNER,))
@@ -316,8 +306,8 @@ def _closing(
 
 
 def _episode(measurements: list[Measurement]) -> list[Measurement]:
-    """The trials from the failure that began the present doubt; two passes end an earlier one."""
-    measurements = sorted(measurements, key=lambda measurement: measurement.run.id)
+    """The runs since the present failures began. Two passes in a row end earlier ones."""
+    measurements = sorted(measurements, key=lambda m: m.run.id)
     start = 0
     for index, measurement in enumerate(measurements):
         if measurement.failed and not any(

@@ -78,11 +78,11 @@ class Matchmaker:
 
     @property
     def active(self) -> bool:
-        """Some of our own Jobs will end, and may change what is possible."""
+        """True if some of our own Jobs will end, which may change what is possible."""
         return bool(self._running or self._taken)
 
     def could_help(self, need: Need) -> bool:
-        """A node that it has not run with is only busy."""
+        """True if a node that it has not run with is busy now, and may come free."""
         return any(node.name not in need.tried for node in self._busy)
 
     def assign(self, node: Node) -> Assignment | None:
@@ -166,7 +166,7 @@ class Matchmaker:
         tried = Counter(name for need in needs for name in need.tried)
         failures = max(need.failures for need in needs)
         met = self._last_met(needs[0])
-        # A partner with retests of its own saves a Job, but may gain a doubt with no rounds left.
+        # A partner with retests of its own saves a Job, but may gain a failure with no rounds left.
         enough_to_spare = 2 * self._unpaired.total() <= len(self.free)
 
         def fit(other: Node) -> PartnerFlaws:
@@ -219,12 +219,12 @@ class Matchmaker:
         return self._assignment(probe, (node.name, partner.name), rails, retest=retest)
 
     def _serves(self, node: Node, need: Need) -> bool:
-        """A run with this node would meet another's need."""
+        """True if a run with this node would meet another's need."""
         suspect = need.target.rail in self._rails_by_standing(node.name, need.target.probe)[0]
         return not need.group and not (need.retest and (suspect or node.name in need.tried))
 
     def _worth_trying(self, node: Node, needs: Sequence[Need], *, repeat: bool) -> bool:
-        """A doubtful partner can rule out chance, but cannot show whose fault it is."""
+        """True if a run with a suspect partner helps. It can rule out chance, but not blame."""
         if not any(need.retest for need in needs):
             return not repeat or any(need.not_before for need in needs)
         can_wait = self._of(node).patient and any(map(self.could_help, needs))
@@ -233,7 +233,7 @@ class Matchmaker:
     def _last_met(self, need: Need) -> dict[str, int]:
         """The newest run with each partner."""
         record = self._port_histories.record(need.target)
-        return {name: t.run.id for t in record.results for name in t.nodes} if record else {}
+        return {name: m.run.id for m in record.results for name in m.nodes} if record else {}
 
     def _group(self, node: Node, need: Need) -> Assignment | None:
         probe = need.target.probe

@@ -93,7 +93,7 @@ def plan_after(
         elif progress.needs:
             result.settled[request.id] = progress.cut_short(_late(progress, nodes))
         elif (
-            _awaits_witness(progress, diagnosis.port_histories, in_flight)
+            _awaits_partner(progress, diagnosis.port_histories, in_flight)
             and now < request.deadline
         ):
             result.waiting[request.id] = QUEUED
@@ -178,11 +178,13 @@ def _gather(
                 mine.add(need)
     for progress in unfinished:
         for need in progress.needs:
-            for witness in assessor.witnesses(progress.request, need.target) if need.retest else ():
-                name = witness.target.node
+            for retest in (
+                assessor.partner_retests(progress.request, need.target) if need.retest else ()
+            ):
+                name = retest.target.node
                 other = nodes.get(name)
                 if other and other.pool == progress.node.pool and not other.quarantined:
-                    wants.setdefault(name, Wants()).add(witness)
+                    wants.setdefault(name, Wants()).add(retest)
                     priority.setdefault(name, progress.request.trigger.priority)
     return wants, priority
 
@@ -208,10 +210,10 @@ def _urgency(name: str, wants: Wants, diagnosis: Diagnosis) -> tuple[bool, bool,
     )
 
 
-def _awaits_witness(
+def _awaits_partner(
     progress: _Progress, port_histories: PortHistories, in_flight: Collection[str]
 ) -> bool:
-    """Its rounds are used up, but a partner's run that is under way may yet settle the blame."""
+    """True if its rounds are used up, but a partner's run under way may yet settle the blame."""
     if not any(CANNOT_TELL in conclusion.reasons for conclusion in progress.done):
         return False
     records = [
@@ -220,7 +222,7 @@ def _awaits_witness(
         if record.unexplained_failures
     ]
     return any(
-        end.node in in_flight and not blame.vouches(end, failure)
+        end.node in in_flight and not blame.was_healthy(end, failure)
         for record in records
         for failure in record.unexplained_failures
         for end in record.series.ends(failure)

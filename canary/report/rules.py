@@ -83,11 +83,7 @@ def heat_map(
         if about := [finding for finding in named.get(node.name, ()) if covers(finding, target)]:
             blamed = any(finding.kind in BLAMING for finding in about)
             standing = Standing.BLAMED if blamed else Standing.DOUBTED
-            tried = (
-                [measurement.run for measurement in (*record.results, *record.ignored)]
-                if record
-                else []
-            )
+            tried = [m.run for m in (*record.results, *record.ignored)] if record else []
             judged = (each for each in tried if each.verdict is not Verdict.UNKNOWN)
             run = max(judged, key=lambda each: (each.at, each.id), default=run)
         if run and run.judgement.busbw and (baseline := baselines.get(run.key)):
@@ -99,7 +95,7 @@ def heat_map(
     leaves: dict[str, dict[str, list[Tile | None]]] = defaultdict(dict)
     for node in sorted(targets, key=lambda node: (natural(node.leaf), natural(node.name))):
         row = (Target(node.name, *lane) for lane in lanes)
-        leaves[node.leaf][node.name] = [tile(node, t) if t in targets[node] else None for t in row]
+        leaves[node.leaf][node.name] = [tile(node, m) if m in targets[node] else None for m in row]
     return HeatMap(lanes, dict(leaves))
 
 

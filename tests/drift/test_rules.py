@@ -15,6 +15,7 @@ from canary.drift.rules.nights import Nights
 from canary.drift.rules.timeline import timeline
 from canary.model.drift import DriftKind, DriftState, Extent, Grouping
 from canary.model.history import TextColumn
+from canary.model.runs import FABRIC, NVLINK, RAIL
 from canary.probes.kinds import KINDS
 from tests.support.histories import START, Sweeps, baseline_of
 

@@ -43,7 +43,7 @@ _SHARED = {
 
 def describe(fault: Fault, cell: str, now: datetime) -> Finding:
     cause = _cause(fault)
-    newest = sorted(measurement.run.id for measurement in fault.failures)[-_MOST_EVIDENCE:]
+    newest = sorted(m.run.id for m in fault.failures)[-_MOST_EVIDENCE:]
     return Finding(
         kind=fault.kind,
         origin=Origin.RUNS,
@@ -61,11 +61,9 @@ def describe(fault: Fault, cell: str, now: datetime) -> Finding:
 
 
 def shortfall(failures: list[Measurement]) -> str:
-    """Slow trials' figure beside the limit that the last of them missed."""
+    """The slow runs' figure beside the limit that the last of them missed."""
     judgement = failures[-1].run.judgement
-    alike = [
-        measurement.run for measurement in failures if measurement.run.key == failures[-1].run.key
-    ]
+    alike = [m.run for m in failures if m.run.key == failures[-1].run.key]
     alike = [run for run in alike if run.judgement.baseline_id == judgement.baseline_id]
     busbw = median(run.judgement.busbw or 0 for run in alike)
     if judgement.baseline and judgement.baseline_limit and busbw < judgement.baseline_limit:
@@ -77,16 +75,13 @@ def shortfall(failures: list[Measurement]) -> str:
 
 
 def _cause(fault: Fault) -> str:
-    if any(measurement.corrupt for measurement in fault.failures):
+    if any(m.corrupt for m in fault.failures):
         return WRONG_VALUES
     return INTERMITTENT if fault.intermittent else _commonest(fault)
 
 
 def _commonest(fault: Fault) -> str:
-    codes = Counter(
-        SLOW if measurement.result is Result.SLOW else measurement.reason
-        for measurement in fault.failures
-    )
+    codes = Counter(SLOW if m.result is Result.SLOW else m.reason for m in fault.failures)
     code = codes.most_common(1)[0][0]
     return "hang" if code == "incomplete" else code
 
@@ -120,7 +115,7 @@ def _symptom(fault: Fault) -> str:
         text += ", though each end also works"
     code = WRONG_VALUES if _cause(fault) == WRONG_VALUES else _commonest(fault)
     if code == SLOW:
-        return f"{text}: {shortfall([t for t in fault.failures if t.result is Result.SLOW])}."
+        return f"{text}: {shortfall([m for m in fault.failures if m.result is Result.SLOW])}."
     return f"{text}. {REASONS[code].meaning}"
 
 
@@ -137,7 +132,7 @@ def _likely_causes(fault: Fault, cause: str) -> tuple[str, ...]:
         return HOST_CAUSES
     if cause != SLOW:
         return _DEAD
-    return _PORT_HALVED if median(t.ratio or 0 for t in fault.failures) < 0.7 else _PORT
+    return _PORT_HALVED if median(m.ratio or 0 for m in fault.failures) < 0.7 else _PORT
 
 
 def _next_step(fault: Fault, cause: str) -> str:

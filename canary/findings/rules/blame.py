@@ -21,12 +21,12 @@ _SLIPPED = 0.995  # of the baseline; the passes of a cell that has lost nothing 
 _HALF_RATE = 0.7  # of the baseline or floor; half the line rate is under it for both
 # Results this close in time are taken to describe the same state of the fabric.
 SAME_STATE_WINDOW = timedelta(hours=12)
-# Nobody can order a retest for logs made elsewhere, so their witnesses may be older.
+# Nobody can order a retest for logs made elsewhere, so their partners' passes may be older.
 _INGESTED_WINDOW = timedelta(hours=36)
 
 
 class Chance:
-    """How often this cell's runs fail with nothing to blame: all ends went on to pass."""
+    """How often this cell's runs fail by chance, which is when all their ends pass later."""
 
     def __init__(self, port_histories: PortHistories) -> None:
         self._all_series = port_histories.all_series.values()
@@ -35,60 +35,56 @@ class Chance:
         for series in port_histories.all_series.values():
             self._runs[series.probe] += len(series.successes) + len(series.failures)
             self._flukes[series.probe] += [
-                measurement
-                for measurement in series.failures
-                if not any(
-                    measurement in end.unexplained_failures for end in series.ends(measurement)
-                )
+                m
+                for m in series.failures
+                if not any(m in end.unexplained_failures for end in series.ends(m))
             ]
 
     def apart_from(self, node: str, probe: str) -> float:
-        flukes = sum(node not in measurement.nodes for measurement in self._flukes[probe])
+        flukes = sum(node not in m.nodes for m in self._flukes[probe])
         rate = (flukes + USUAL_CHANCE * _PRIOR_RUNS) / (self._runs[probe] + _PRIOR_RUNS)
         return max(rate, USUAL_CHANCE)
 
     def slipped_with_the_cell(self, failures: Sequence[Measurement]) -> bool:
-        """A small loss of the whole cell takes its ordinary ports over the limit. That is drift."""
-        slight = [t for t in failures if t.run.judgement.reasons[:1] == ("below_baseline",)]
-        if 2 * len(slight) <= len(failures) or any(measurement.corrupt for measurement in failures):
+        """True if a small loss of the whole cell explains the failures. That is drift."""
+        slight = [m for m in failures if m.run.judgement.reasons[:1] == ("below_baseline",)]
+        if 2 * len(slight) <= len(failures) or any(m.corrupt for m in failures):
             return False
         newest = failures[-1]
         passes = [
-            measurement.ratio or 0
+            m.ratio or 0
             for series in self._all_series
             if series.probe == newest.run.probe
-            for measurement in series.successes
-            if measurement.at >= newest.at - SAME_STATE_WINDOW
-            and measurement.run.judgement.baseline
+            for m in series.successes
+            if m.at >= newest.at - SAME_STATE_WINDOW and m.run.judgement.baseline
         ]
         if not passes or (level := median(passes)) > _SLIPPED:
             return False
-        return sum((t.ratio or 0) > level - MIN_TOLERANCE for t in slight) * 2 > len(failures)
+        return sum((m.ratio or 0) > level - MIN_TOLERANCE for m in slight) * 2 > len(failures)
 
 
 def beyond_chance(failures: Sequence[Measurement], chance: float) -> bool:
-    """On a usual fabric, four failures are, and so are three that agree."""
+    """True if congestion alone is too unlikely to explain these failures."""
     odds = chance ** len(failures)
     return odds * (_CHANCE_OF_AGREEING if _agree(failures) else 1) <= FALSE_ALARM
 
 
 def _agree(failures: Sequence[Measurement]) -> bool:
-    ratios = [
-        measurement.ratio or 0 for measurement in failures if measurement.result is Result.SLOW
-    ]
+    ratios = [m.ratio or 0 for m in failures if m.result is Result.SLOW]
     if not ratios:
         return True
     return len(ratios) == len(failures) and max(ratios) - min(ratios) <= MIN_TOLERANCE
 
 
 def answers(success: Measurement, failure: Measurement) -> bool:
+    """True if the success tested what had failed: an unjudged run says nothing of speed."""
     return success.result is Result.PASS or (
         success.result is Result.WORKS and failure.result is not Result.SLOW
     )
 
 
-def vouches(partner: Record, failure: Measurement) -> bool:
-    """The partner passed soon after the failure, or was lent to it soon after a pass."""
+def was_healthy(partner: Record, failure: Measurement) -> bool:
+    """True if the partner passed soon after the failure, or was known good going into it."""
     window = _INGESTED_WINDOW if failure.ingested else SAME_STATE_WINDOW
     lent = failure not in partner.results
     cleared_since = failure not in partner.unexplained_failures or partner.good
@@ -96,13 +92,12 @@ def vouches(partner: Record, failure: Measurement) -> bool:
     return (
         lent or cleared_since or (failure.ingested and len(partner.unexplained_failures) == 1)
     ) and any(
-        earliest <= measurement.at <= failure.at + window and answers(measurement, failure)
-        for measurement in partner.results
+        earliest <= m.at <= failure.at + window and answers(m, failure) for m in partner.results
     )
 
 
 def controlled(series: Series, failure: Measurement) -> bool:
-    """Others have passed since, so the rail as a whole was not at fault."""
+    """True if others have passed since, so that the rail as a whole was not at fault."""
     earliest = failure.at - _INGESTED_WINDOW if failure.ingested else failure.at
     # Of three nodes, two cannot run while the third is tested; their run just before must do.
     if len(series.records) == 3 and any(failure in end.ignored for end in series.ends(failure)):
@@ -116,69 +111,55 @@ def controlled(series: Series, failure: Measurement) -> bool:
 
 
 def confirmed(record: Record, chance: Chance) -> bool:
-    """Its unanswered failures are beyond chance, and two good partners show whose they are."""
-    unexplained_failures, series = record.unexplained_failures, record.series
-    if chance.slipped_with_the_cell(unexplained_failures):
+    """True if its failures are beyond chance, and two good partners show them to be its own."""
+    failures, series = record.unexplained_failures, record.series
+    if chance.slipped_with_the_cell(failures):
         return False
     if series.alone:
-        if any(measurement.corrupt for measurement in record.failures) and not record.cleared:
+        if any(m.corrupt for m in record.failures) and not record.cleared:
             return True
         # A hang on every node is more likely our image than their hardware.
-        if not series.successes and all(
-            measurement.result is Result.SUSPECT for measurement in unexplained_failures
-        ):
+        if not series.successes and all(m.result is Result.SUSPECT for m in failures):
             return False
-        return len(unexplained_failures) > 1 and beyond_chance(
-            unexplained_failures, chance.apart_from(record.node, series.probe)
+        return len(failures) > 1 and beyond_chance(
+            failures, chance.apart_from(record.node, series.probe)
         )
-    if len(unexplained_failures) < 2 or not controlled(series, unexplained_failures[0]):
+    if len(failures) < 2 or not controlled(series, failures[0]):
         return False
-    if (
-        len(
-            {
-                frozenset(measurement.nodes)
-                for measurement in unexplained_failures
-                if _witnessed(record, measurement)
-            }
-        )
-        < 2
-    ):
+    pairs = {frozenset(m.nodes) for m in failures if _with_good_partners(record, m)}
+    if len(pairs) < 2:
         return False
-    # Three nodes can offer no third witness.
-    if (
-        record.results == unexplained_failures
-        and all(map(_gross, unexplained_failures))
-        and record.peers == 2
-    ):
+    # Three nodes can offer no third partner.
+    if record.results == failures and all(map(_is_severe, failures)) and record.peers == 2:
         return True
     # Once it has passed, a new failure may have a new cause, such as its partner's leaf.
     own = [
-        t
-        for t in unexplained_failures
-        if _witnessed(record, t) or not passed_between(record, [unexplained_failures[0], t])
+        m
+        for m in failures
+        if _with_good_partners(record, m) or not passed_between(record, [failures[0], m])
     ]
     return beyond_chance(own, chance.apart_from(record.node, series.probe))
 
 
-def _witnessed(record: Record, failure: Measurement) -> bool:
-    return all(end is record or vouches(end, failure) for end in record.series.ends(failure))
+def _with_good_partners(record: Record, failure: Measurement) -> bool:
+    return all(end is record or was_healthy(end, failure) for end in record.series.ends(failure))
 
 
-def _gross(measurement: Measurement) -> bool:
+def _is_severe(measurement: Measurement) -> bool:
     return measurement.result is not Result.SLOW or (measurement.ratio or 0) < _HALF_RATE
 
 
 def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
-    """It fails clearly more often than the cell does, and not with one partner alone."""
-    failures = [measurement for measurement in record.failures if _witnessed(record, measurement)]
+    """True if it fails clearly more often than the cell does, and not with one partner alone."""
+    failures = [m for m in record.failures if _with_good_partners(record, m)]
     if len(failures) < 3 or record.cleared:
         return False
     if chance.slipped_with_the_cell(failures):
         return False
     alone = record.series.alone
-    if not alone and len({frozenset(measurement.nodes) for measurement in failures}) < 2:
+    if not alone and len({frozenset(m.nodes) for m in failures}) < 2:
         return False
-    # Failures in one unbroken stretch are a case for `confirmed`, which asks for witnesses.
+    # Failures in one unbroken stretch are a case for `confirmed`, which asks for good partners.
     if not passed_between(record, failures):
         return False
     rate = chance.apart_from(record.node, record.series.probe)
@@ -187,7 +168,7 @@ def intermittent(record: Record, chance: Chance, *, relapse: bool) -> bool:
 
 def passed_between(record: Record, failures: Sequence[Measurement]) -> bool:
     span = record.results[record.results.index(failures[0]) : record.results.index(failures[-1])]
-    return any(not measurement.failed for measurement in span)
+    return any(not m.failed for m in span)
 
 
 def _binomial_tail(k: int, n: int, p: float) -> float:
@@ -205,7 +186,7 @@ def _binomial_tail(k: int, n: int, p: float) -> float:
 
 
 def route_failures(route: Sequence[Measurement], passes_to_close: int) -> list[Measurement]:
-    """The failures of a group of nodes that the same group has not since answered."""
+    """The failures of a group of nodes that the same group has not passed since."""
     failures: list[Measurement] = []
     passes = 0
     for measurement in route:
@@ -230,19 +211,19 @@ def _repeats(success: Measurement, failure: Measurement) -> bool:
 
 
 def ends_work_elsewhere(port_histories: PortHistories, failures: Sequence[Measurement]) -> bool:
-    """Each end has done clearly better with another partner, so the route is what differs."""
+    """True if each end has done clearly better with another partner, so the route is at fault."""
     first = failures[0]
     group = set(first.nodes)
     earliest = first.at - _INGESTED_WINDOW if first.ingested else first.at
-    slow = [measurement.ratio or 0 for measurement in failures if measurement.result is Result.SLOW]
+    slow = [m.ratio or 0 for m in failures if m.result is Result.SLOW]
     better = min(slow) + MIN_TOLERANCE if slow else 0
     return all(
         any(
-            measurement.at >= earliest
-            and answers(measurement, first)
-            and (first.corrupt or partners_in([measurement], node) - group)
-            and (not slow or (measurement.ratio or 0) >= better)
-            for measurement in end.results
+            m.at >= earliest
+            and answers(m, first)
+            and (first.corrupt or partners_in([m], node) - group)
+            and (not slow or (m.ratio or 0) >= better)
+            for m in end.results
         )
         for node in first.nodes
         for end in [port_histories.all_series[first.run.probe, first.run.rail].records[node]]
@@ -252,11 +233,11 @@ def ends_work_elsewhere(port_histories: PortHistories, failures: Sequence[Measur
 def bad_route(
     port_histories: PortHistories, failures: Sequence[Measurement], chance: Chance
 ) -> bool:
-    """Wrong values are never chance, and two errors or hangs on one route are not either."""
+    """True if the route is at fault. Wrong values, or two errors or hangs, are never chance."""
     first = failures[0]
     repeated = (
-        any(measurement.corrupt for measurement in failures)
-        or sum(measurement.result is not Result.SLOW for measurement in failures) > 1
+        any(m.corrupt for m in failures)
+        or sum(m.result is not Result.SLOW for m in failures) > 1
         or (
             len(failures) > 2
             and beyond_chance(failures, chance.apart_from(first.nodes[0], first.run.probe))

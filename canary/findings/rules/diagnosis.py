@@ -131,19 +131,14 @@ def _why_path_closed(
             return SUPERSEDED
     evidence = set(old.evidence)
     for end in ends:
-        if _covered(end, standing) and any(
-            measurement.run.id in evidence for measurement in end.unexplained_failures
-        ):
+        if _covered(end, standing) and any(m.run.id in evidence for m in end.unexplained_failures):
             return SUPERSEDED
     rails = {end.series.rail for end in ends}
     routes = [route for rail in rails if (route := port_histories.route(old.nodes, rail))]
-    routes = [
-        route for route in routes if any(measurement.failed for measurement in route)
-    ] or routes
+    routes = [route for route in routes if any(m.failed for m in route)] or routes
     needed = ends[0].series.passes_to_close
     if routes and all(
-        len(route) >= needed and not any(measurement.failed for measurement in route[-needed:])
-        for route in routes
+        len(route) >= needed and not any(m.failed for m in route[-needed:]) for route in routes
     ):
         return RECOVERED
     return None

@@ -1,4 +1,4 @@
-"""From a ledger to the fewest causes that explain its failures."""
+"""From the ports' histories to the fewest causes that explain its failures."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,9 +32,9 @@ class Fault:
 def find_faults(
     port_histories: PortHistories, known: Sequence[Finding], fewest_rails: int
 ) -> list[Fault]:
-    """`known` are the open findings from runs. The failures explained are excused in `ledger`."""
+    """`known` are the open findings from runs. Failures that a fault explains stop counting."""
     chance = blame.Chance(port_histories)
-    accused = {
+    blamed = {
         record
         for finding in known
         if finding.kind in BLAMING
@@ -45,10 +45,10 @@ def find_faults(
     # Groups come last, since a bad port explains its node's slow groups.
     for probe in sorted(KINDS, key=in_groups):
         if in_groups(probe):
-            _excuse_groups(port_histories, faults, known, accused)
+            _excuse_groups(port_histories, faults, known, blamed)
         for series in port_histories.all_series.values():
             if series.probe == probe and series.failures:
-                faults += _series_faults(port_histories, series, chance, accused, known)
+                faults += _series_faults(port_histories, series, chance, blamed, known)
     return _merged(port_histories, faults, fewest_rails)
 
 
@@ -56,16 +56,14 @@ def _series_faults(
     port_histories: PortHistories,
     series: Series,
     chance: blame.Chance,
-    accused: set[Record],
+    blamed: set[Record],
     known: Sequence[Finding],
 ) -> list[Fault]:
-    involved = list(
-        dict.fromkeys(end for measurement in series.failures for end in series.ends(measurement))
-    )
+    involved = list(dict.fromkeys(end for m in series.failures for end in series.ends(m)))
     culprits = [
         record
         for record in involved
-        if (record in accused and record.failures) or blame.confirmed(record, chance)
+        if (record in blamed and record.failures) or blame.confirmed(record, chance)
     ]
     for culprit in culprits:
         _excuse_partners(culprit, culprits)
@@ -80,7 +78,7 @@ def _series_faults(
         return record.node not in shared and _is_news(_port(record, record.failures), known)
 
     for culprit in culprits:
-        if culprit in accused or stands_alone(culprit):
+        if culprit in blamed or stands_alone(culprit):
             steady = len(culprit.unexplained_failures) > 1
             faults.append(
                 _port(culprit, culprit.unexplained_failures if steady else culprit.failures)
@@ -116,14 +114,14 @@ def _excuse_groups(
     port_histories: PortHistories,
     faults: Iterable[Fault],
     known: Iterable[Finding],
-    accused: set[Record],
+    blamed: set[Record],
 ) -> None:
-    """A group is as slow as its slowest member, which is no news where that one is known.
+    """Stop counting the failure of a group that has a member with a known fault.
 
-    Wrong values are news, unless that member is known for them too.
+    Wrong values still count, unless that member's fault is wrong values too.
     """
     causes = [
-        (fault.nodes, any(measurement.corrupt for measurement in fault.failures))
+        (fault.nodes, any(m.corrupt for m in fault.failures))
         for fault in faults
         if fault.kind is not Kind.PATH
     ] + [
@@ -138,13 +136,13 @@ def _excuse_groups(
         for measurement in series.failures if in_groups(series.probe) else ():
             if (corrupting if measurement.corrupt else sick).intersection(measurement.nodes):
                 for end in series.ends(measurement):
-                    if end not in accused:
+                    if end not in blamed:
                         end.excuse([measurement])
 
 
 def _is_news(fault: Fault, known: Iterable[Finding]) -> bool:
     """False for what is left over from a wider finding, while its repair is being proven."""
-    newest = max(measurement.run.id for measurement in fault.failures)
+    newest = max(m.run.id for m in fault.failures)
     breadth = [Kind.PORT, Kind.NODE, Kind.PATH, Kind.LEAF, Kind.RAIL, Kind.FLEET]
     return not any(
         finding.kind in SHARED
@@ -172,15 +170,13 @@ def _port(record: Record, failures: Sequence[Measurement]) -> Fault:
 
 
 def _shared(kind: Kind, name: str, series: Series, members: Sequence[Record]) -> Fault:
-    failures = dict.fromkeys(
-        measurement for member in members for measurement in member.unexplained_failures
-    )
+    failures = dict.fromkeys(m for member in members for m in member.unexplained_failures)
     nodes = tuple(sorted(member.node for member in members))
     return Fault(kind, name, frozenset([series.probe]), series.rail, nodes, tuple(failures))
 
 
 def _mostly(failing: Sequence[Record], everyone: Iterable[Record]) -> bool:
-    """Passes from before the trouble began are no sign of health."""
+    """True if most of them fail. Passes from before the trouble began are no sign of health."""
     if len(failing) < _FEWEST_SHARING:
         return False
     onset = (
@@ -204,14 +200,14 @@ def _whole_series(
         if not _mostly(failing, everyone):
             continue
         fault = _shared(Kind.RAIL if series.rail else Kind.FLEET, "", series, failing)
-        groups = {frozenset(measurement.nodes) for measurement in fault.failures}
+        groups = {frozenset(m.nodes) for m in fault.failures}
         size = len(fault.failures[0].nodes)
         # Enough different groups that one or two bad nodes cannot be in them all.
         varied = len(groups) >= max(_FEWEST_SHARING, min(6, math.comb(len(everyone), size)))
         if not varied and len(failing) < 4 * size:
             continue
         # Hangs everywhere are more likely our set-up, unless the same probes work on other rails.
-        if any(measurement.result is not Result.SUSPECT for measurement in fault.failures) or any(
+        if any(m.result is not Result.SUSPECT for m in fault.failures) or any(
             other.probe == series.probe and other is not series and blame.controlled(other, first)
             for first in fault.failures[:1]
             for other in port_histories.all_series.values()
@@ -242,7 +238,7 @@ def _paths(
     explained: set[str],
     known: Sequence[Finding],
 ) -> Iterator[Fault]:
-    groups = dict.fromkeys(tuple(sorted(measurement.nodes)) for measurement in series.failures)
+    groups = dict.fromkeys(tuple(sorted(m.nodes)) for m in series.failures)
     open_paths = {f.nodes for f in known if f.kind is Kind.PATH and f.rail in ("", series.rail)}
     for nodes in groups if not series.alone else ():
         if explained.intersection(nodes):
@@ -253,7 +249,7 @@ def _paths(
             fault = Fault(
                 Kind.PATH,
                 ",".join(nodes),
-                frozenset(measurement.run.probe for measurement in failures),
+                frozenset(m.run.probe for m in failures),
                 series.rail,
                 nodes,
                 tuple(failures),
@@ -291,13 +287,13 @@ def _merged(
 
 
 def _joined(faults: Sequence[Fault], kind: Kind, rail: str) -> Fault:
-    failures = {measurement for fault in faults for measurement in fault.failures}
+    failures = {m for fault in faults for m in fault.failures}
     return replace(
         faults[0],
         kind=kind,
         rail=rail,
         probes=frozenset(probe for fault in faults for probe in fault.probes),
         nodes=tuple(sorted({node for fault in faults for node in fault.nodes})),
-        failures=tuple(sorted(failures, key=lambda measurement: measurement.order)),
+        failures=tuple(sorted(failures, key=lambda m: m.order)),
         intermittent=all(fault.intermittent for fault in faults),
     )

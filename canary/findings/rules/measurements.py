@@ -38,7 +38,7 @@ class Measurement:
 
     @property
     def reason(self) -> str:
-        """The code that decided a trial that did not pass."""
+        """The reason code that decided a run that did not pass."""
         return self.run.judgement.reasons[0]
 
     @property
@@ -85,11 +85,11 @@ def _result(run: Run) -> Result:
 
 
 def partners_in(measurements: Iterable[Measurement], node: str) -> set[str]:
-    return {name for measurement in measurements for name in measurement.nodes} - {node}
+    return {name for m in measurements for name in m.nodes} - {node}
 
 
 def voided_by(measurement: Measurement, node: Node, events: Iterable[Event]) -> str | None:
-    """Why the trial no longer speaks for the node as it is now, given that node's events."""
+    """Why the run no longer speaks for the node as it is now, given that node's events."""
     state = measurement.run.states[measurement.nodes.index(node.name)]
     if state.uid and node.uid:
         if state.uid != node.uid:

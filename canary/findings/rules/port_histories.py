@@ -1,7 +1,7 @@
-"""Each port's results in order, with every failure charged to the ends that may have caused it.
+"""Each port's results in order, with every failure counted against the ends that may be its cause.
 
-A failure between two clean ports is charged to both. A clean port that is lent to a doubtful one
-as its partner is not charged, so that it stays known good, unless the other goes on to pass.
+A failure between two healthy ports counts against both. It does not count against a healthy port
+that partners a suspect one, so that the partner stays known good, unless the suspect later passes.
 """
 
 from collections import Counter
@@ -28,11 +28,13 @@ class Record:
     series: "Series"
     results: list[Measurement] = field(
         default_factory=list
-    )  # successes, and failures charged to it
+    )  # successes, and failures that count against it
     unexplained_failures: list[Measurement] = field(
         default_factory=list
-    )  # failures that passes have not yet answered
-    ignored: list[Measurement] = field(default_factory=list)  # void, or another's failure
+    )  # with too few passes since
+    ignored: list[Measurement] = field(
+        default_factory=list
+    )  # our own trouble, or another's failure
 
     @property
     def target(self) -> Target:
@@ -48,7 +50,7 @@ class Record:
 
     @property
     def failures(self) -> list[Measurement]:
-        return [measurement for measurement in self.results if measurement.failed]
+        return [m for m in self.results if m.failed]
 
     @property
     def passes(self) -> list[Measurement]:
@@ -92,7 +94,7 @@ class Record:
 
     def add(self, measurement: Measurement) -> None:
         if measurement.result is Result.WORKS and any(
-            t.result is Result.SLOW for t in self.results
+            m.result is Result.SLOW for m in self.results
         ):
             self.ignored.append(measurement)
             return
@@ -103,16 +105,14 @@ class Record:
             self.unexplained_failures = []
 
     def excuse(self, failures: Iterable[Measurement]) -> None:
-        """Take back the charge for failures that something else explains."""
-        if excused := [measurement for measurement in failures if measurement in self.results]:
+        """Stop counting failures that something else explains."""
+        if excused := [m for m in failures if m in self.results]:
             self.ignored += excused
-            self._replay(
-                [measurement for measurement in self.results if measurement not in excused]
-            )
+            self._replay([m for m in self.results if m not in excused])
 
-    def charge(self, failure: Measurement) -> None:
+    def count(self, failure: Measurement) -> None:
         self.ignored.remove(failure)
-        self._replay(sorted([*self.results, failure], key=lambda measurement: measurement.order))
+        self._replay(sorted([*self.results, failure], key=lambda m: m.order))
 
     def _replay(self, results: list[Measurement]) -> None:
         self.results, self.unexplained_failures = [], []
@@ -120,7 +120,7 @@ class Record:
             self.add(measurement)
 
     def _failures_are_explained(self) -> bool:
-        """A pass for each failure; after many failures, as many as would close a finding."""
+        """True after a pass for each failure, up to as many as would close a finding."""
         needed = min(len(self.unexplained_failures), self.series.passes_to_close)
         passes = self.passes
         if len(passes) < needed or len(self.unexplained_failures) < 3:
@@ -146,7 +146,7 @@ class Series:
 
     @cached_property
     def sizes(self) -> Counter[str]:
-        """How many nodes of each SKU it has. Not to be read while trials are still added."""
+        """How many nodes of each SKU it has. Not to be read while runs are still added."""
         return Counter(record.sku for record in self.records.values())
 
     def add(self, measurement: Measurement) -> None:
@@ -160,7 +160,7 @@ class Series:
                 records[node].add(measurement)
             return
         ends = self.ends(measurement)
-        charged: list[Record] = []
+        counted: list[Record] = []
         if measurement.failed:
             self.failures.append(measurement)
             suspects = (
@@ -168,24 +168,24 @@ class Series:
                 or [end for end in ends if end.unexplained_failures]
                 or [end for end in ends if not end.passed_just_before(measurement)]
             )
-            charged = [end for end in ends if not suspects or end in suspects or not end.results]
+            counted = [end for end in ends if not suspects or end in suspects or not end.results]
         for end in ends:
-            if end in charged:
+            if end in counted:
                 end.add(measurement)
             else:
                 end.ignored.append(measurement)
 
-    def recharge(self) -> None:
-        """A failure that its suspects have answered falls back on the partner lent to them."""
+    def count_against_partners(self) -> None:
+        """Once a failure's suspects have passed, it counts against their partner instead."""
         answered = [
-            t
-            for t in self.failures
-            if not any(t in end.unexplained_failures for end in self.ends(t))
+            m
+            for m in self.failures
+            if not any(m in end.unexplained_failures for end in self.ends(m))
         ]
         for measurement in answered:
             for end in self.ends(measurement):
                 if measurement in end.ignored:
-                    end.charge(measurement)
+                    end.count(measurement)
 
     def ends(self, measurement: Measurement) -> list[Record]:
         return [self.records[node] for node in measurement.nodes]
@@ -195,7 +195,7 @@ class PortHistories:
     def __init__(
         self, runs: Sequence[Run], findings: Iterable[Finding], passes_to_close: int
     ) -> None:
-        """`runs` are oldest first. The failures behind a finding that has recovered are spent."""
+        """`runs` are oldest first. The failures of a recovered finding are left out."""
         self.all_series: dict[tuple[str, str], Series] = {}
         self.recovered = by_node(
             finding
@@ -208,7 +208,7 @@ class PortHistories:
                 continue
             if (len(run.states) == 1) != (shape_of(run.probe) is Shape.ALONE):
                 continue
-            if measurement.failed and self._spent(measurement):
+            if measurement.failed and self._is_repaired(measurement):
                 continue
             series = self.all_series.get((run.probe, run.rail))
             if series is None:
@@ -217,7 +217,7 @@ class PortHistories:
                 )
             series.add(measurement)
         for series in self.all_series.values():
-            series.recharge()
+            series.count_against_partners()
 
     def record(self, target: Target) -> Record | None:
         series = self.all_series.get((target.probe, target.rail))
@@ -236,15 +236,15 @@ class PortHistories:
         """The results of exactly these nodes together, oldest first."""
         group = set(nodes)
         measurements = [
-            measurement
+            m
             for record in self.records_of(nodes[0])
             if record.series.rail == rail
-            for measurement in (*record.results, *record.ignored)
-            if measurement.result is not Result.VOID and group == set(measurement.nodes)
+            for m in (*record.results, *record.ignored)
+            if m.result is not Result.VOID and group == set(m.nodes)
         ]
-        return sorted(measurements, key=lambda measurement: measurement.order)
+        return sorted(measurements, key=lambda m: m.order)
 
-    def _spent(self, measurement: Measurement) -> bool:
+    def _is_repaired(self, measurement: Measurement) -> bool:
         run = measurement.run
         for node in measurement.nodes:
             for finding in self.recovered.get(node, ()):

@@ -63,7 +63,7 @@ def audit_cell(
 ) -> Audit:
     audit = Audit()
     standing, waived = weigh_findings(audit, findings, waivers, {node.name for node in nodes})
-    accusing, excusing = by_node(standing), by_node(waived)
+    blaming, excusing = by_node(standing), by_node(waived)
     found: dict[str, list[Evidence]] = {}
     for node in nodes:
         own = [waiver for waiver in waivers if waiver.node == node.name]
@@ -91,12 +91,12 @@ def audit_cell(
     passes: list[Evidence] = []
     for name, evidence in found.items():
         for each in evidence:
-            accused = [f for f in accusing.get(name, ()) if _explains(f, each.target)]
+            against = [f for f in blaming.get(name, ()) if _explains(f, each.target)]
             sound = each.gap is None or name in on_older_passes
-            retest = any(f.origin in (Origin.RUNS, Origin.FLAP) for f in accused)
+            retest = any(f.origin in (Origin.RUNS, Origin.FLAP) for f in against)
             if sound:
                 passes.append(each)
-            elif not accused:
+            elif not against:
                 audit.reasons.append(gap_objection(each, cell, config))
             if not sound or (retest and not in_groups(each.target.probe)):
                 audit.wanted.setdefault(name, []).append(each.target)
@@ -170,7 +170,7 @@ def gap_objection(evidence: Evidence, cell: str, config: Config) -> Objection:
 
 
 def _explains(finding: Finding, target: Target) -> bool:
-    """A node with a fault of its own cannot pass in a group either."""
+    """True if the finding accounts for the target. A faulty node fails its groups too."""
     if finding.kind is Kind.PATH or finding.origin in (Origin.BREAKER, Origin.JOIN):
         return False
     in_group = in_groups(target.probe) and finding.kind in BLAMING | SHARED

@@ -50,10 +50,7 @@ class Examiner:
             return Evidence(target, UNTESTED)
         if record.unexplained_failures:
             last = record.unexplained_failures[-1]
-            failed = any(
-                measurement.run.verdict is Verdict.FAIL
-                for measurement in record.unexplained_failures
-            )
+            failed = any(m.run.verdict is Verdict.FAIL for m in record.unexplained_failures)
             current = record.failing and not voided_by(last, node, self._events.get(node.name, ()))
             return Evidence(target, FAILED if failed and current else IN_DOUBT, last)
         newest = runner_up = None

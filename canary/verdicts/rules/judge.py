@@ -44,24 +44,24 @@ def judge(
     against_path = objections(parsed, topology, measurement)
     # A log from elsewhere may lack the INFO lines, but what they do show counts.
     binding = [o for o in against_path if measurement or o.code != "path_unproven"]
-    doubts = list(_doubts(parsed, context, key, catalog, binding))
-    if not doubts and busbw is None:
-        doubts.append(PathProblem("sizes_too_small"))
+    problems = list(_problems(parsed, context, key, catalog, binding))
+    if not problems and busbw is None:
+        problems.append(PathProblem("sizes_too_small"))
     if busbw and reference.ceiling and busbw > reference.ceiling * _CEILING_SLACK:
         limit = f"The ceiling of {key.sku} {key.topology} is {reference.ceiling:.1f} GB/s."
-        doubts.append(PathProblem("above_ceiling", limit))
-    if not doubts and reference.floor is None and baseline is None:
-        doubts.append(PathProblem("no_reference", _why_no_reference(key, catalog)))
+        problems.append(PathProblem("above_ceiling", limit))
+    if not problems and reference.floor is None and baseline is None:
+        problems.append(PathProblem("no_reference", _why_no_reference(key, catalog)))
 
     failures = _errors(parsed, context)
-    if not doubts and busbw is not None:
+    if not problems and busbw is not None:
         if reference.floor is not None and busbw < reference.floor:
             failures.append("below_floor")
         if baseline is not None and busbw < baseline.limit:
             failures.append("below_baseline")
-    verdict = Verdict.FAIL if failures else Verdict.UNKNOWN if doubts else Verdict.PASS
-    reasons = [*failures, *(doubt.code for doubt in doubts)]
-    if judged and not doubts:
+    verdict = Verdict.FAIL if failures else Verdict.UNKNOWN if problems else Verdict.PASS
+    reasons = [*failures, *(problem.code for problem in problems)]
+    if judged and not problems:
         reasons += _remarks(judged, verdict, baseline, proven=not against_path)
 
     probe = context.probe or probe_of(topology, context.rail)
@@ -87,7 +87,7 @@ def judge(
         nccl_version=parsed.nccl_version or "",
         image=context.image,
     )
-    details = [parsed.failure_line, *(doubt.detail for doubt in doubts)]
+    details = [parsed.failure_line, *(problem.detail for problem in problems)]
     notes = [*filter(None, details)][:_MOST_DETAILS] + list(_shape_notes(parsed.rows, baseline))
     command = measurement.to_json() if measurement else {}
     return RunDetail(run, parsed.rows, tuple(notes), command, problem=context.problem)
@@ -102,7 +102,7 @@ def _errors(parsed: ParsedRun, context: Context) -> list[str]:
     return errors
 
 
-def _doubts(
+def _problems(
     parsed: ParsedRun,
     context: Context,
     key: SeriesKey,
