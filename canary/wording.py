@@ -1,12 +1,19 @@
 """Keeps a list in a message short, however large the fleet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 _Item = TypeVar("_Item", str, int)
+_MOST_NODES = 4
 
 
 def some_of(items: Iterable[_Item], shown: int = 4) -> str:
     ordered = sorted(items)
     rest = len(ordered) - shown
     return ", ".join(map(str, ordered[:shown])) + (f" and {rest} more" if rest > 0 else "")
+
+
+def node_list(nodes: Sequence[str]) -> str:
+    if len(nodes) <= _MOST_NODES:
+        return ",".join(nodes)
+    return f"{','.join(nodes[: _MOST_NODES - 1])} and {len(nodes) - _MOST_NODES + 1} more"

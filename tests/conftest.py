@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from canary.catalog.catalog import load_catalog
+from canary.cli.invocation import Invocation
 from canary.cli.main import execute
-from canary.cli.session import Session
 from canary.clock import VirtualClock
 from canary.config.site import Config
 from canary.site import Site
@@ -103,9 +103,9 @@ def cli(capsys, sqlite_url):
     """cli(*arguments, db=..., clock=...): runs a command in this process."""
 
     def run(*arguments, db=sqlite_url, clock=None):
-        session = Session()
-        session.choose(db=db, clock=clock)
-        code = execute([str(argument) for argument in arguments], session)
+        invocation = Invocation()
+        invocation.choose(db=db, clock=clock)
+        code = execute([str(argument) for argument in arguments], invocation)
         return Answer(code, *capsys.readouterr())
 
     return run

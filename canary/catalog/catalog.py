@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from statistics import fmean
 
+from canary.config.reading import read_settings
 from canary.config.skus import CatalogSettings, PublishedFigure, Sku
 from canary.model.runs import ALL_REDUCE, SeriesKey, Topology
 from canary.resources import shipped
@@ -141,8 +142,6 @@ def load_catalog(site: CatalogSettings | None = None) -> Catalog:
 
 @cache
 def _shipped() -> dict[str, Sku]:
-    from canary.config.reading import read_settings
-
     files = sorted(shipped("baselines").glob("*.yaml"))
     return {file.stem: read_settings(file, Sku) for file in files}
 

@@ -1,20 +1,27 @@
 """`canary baseline ...`"""
 
-import getpass
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from canary.baselines import approval
+from canary.baselines.files import import_file, to_yaml
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.output import print_csv, print_table, say
+from canary.cli.output import print_csv, print_table, say, warn
 from canary.cli.session import Session
-from canary.errors import Exit, UsageError
+from canary.config.base import format_size
+from canary.errors import Exit
 from canary.model.baselines import Baseline, BaselineState
+from canary.operations import baselines as operations
+from canary.operations.baselines import (
+    ApprovedBaseline,
+    BaselineList,
+    ProposedBaselines,
+    baseline_json,
+)
 from canary.wording import some_of
 
 app = typer.Typer()
@@ -49,11 +56,9 @@ def propose(
     ] = False,
 ) -> Exit:
     """Propose baselines from each node's latest runs. Exits 3 if none can be proposed."""
-    from canary.baselines import approval as baselines
-
-    result = baselines.propose(
+    result = approval.propose(
         session.site,
-        since=options.since(since, session.clock.now()) if since else None,
+        since=options.since(since, session.clock.now()),
         min_nodes=min_nodes,
         sku=sku,
         topology=topology,
@@ -73,11 +78,7 @@ def propose(
         elif not result.refused:
             say("No stored run matches. Make some with `canary run` or `canary ingest`.")
 
-    refused = [
-        {**each.key._asdict(), "missing_nodes": each.missing_nodes, "notes": each.notes}
-        for each in result.refused
-    ]
-    session.report({**_payload(result.proposed), "refused": refused}, show)
+    session.report(ProposedBaselines(result.proposed, result.refused), show)
     return Exit.PASS if result.proposed else Exit.UNKNOWN
 
 
@@ -90,19 +91,13 @@ def list_baselines(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """List every version of every baseline. The approved ones are in force."""
-    from canary.store import baselines
-
-    with session.store.read() as connection:
-        found = [
-            each
-            for each in baselines.search(connection, *filter(None, [state]))
-            if sku in (None, each.key.sku) and topology in (None, each.key.topology)
-        ]
+    listed = operations.list_baselines(session.site, state, sku, topology)
+    found = listed.baselines
 
     def show() -> None:
         if as_csv:
             names = (*_COLUMNS, "spread", "approved_at", "approved_by", "approved_reason")
-            print_csv(names, ([each[name] for name in names] for each in map(_json, found)))
+            print_csv(names, ([each[name] for name in names] for each in map(baseline_json, found)))
         elif found:
             _print_baselines(found)
         elif state or sku or topology:
@@ -110,20 +105,14 @@ def list_baselines(
         else:
             say("No baselines. Learn some with `canary baseline propose`.")
 
-    session.report(_payload(found), show)
+    session.report(listed, show)
 
 
 @command(group, "show")
 def show_baseline(session: Session, baseline_id: Id) -> None:
     """Show a baseline: its figure at each size, its runs, and who did what to it."""
-    from canary.baselines.approval import require
-    from canary.config.base import format_size
-    from canary.store import baselines
-
-    with session.store.read() as connection:
-        baseline = require(connection, baseline_id)
-        evidence = baselines.evidence(connection, baseline_id)
-        history = baselines.history(connection, baseline_id)
+    found = operations.show_baseline(session.site, baseline_id)
+    baseline = found.baseline
 
     def show() -> None:
         _print_baselines([baseline])
@@ -136,13 +125,12 @@ def show_baseline(session: Session, baseline_id: Id) -> None:
             ),
         )
         say()
-        print_table(("AT", "STATE", "BY", "REASON"), history)
+        print_table(("AT", "STATE", "BY", "REASON"), found.history)
         _print_notes("Notes:", baseline.notes)
-        if evidence:
-            say(f"\nLearned from runs {some_of(evidence, 30)}.")
+        if found.evidence:
+            say(f"\nLearned from runs {some_of(found.evidence, 30)}.")
 
-    extra = {"evidence": evidence, "history": [change._asdict() for change in history]}
-    session.report({"baselines": [_json(baseline) | extra]}, show)
+    session.report(found, show)
 
 
 @command(group, "approve")
@@ -153,9 +141,7 @@ def approve(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")],
 ) -> None:
     """Put a baseline in force. Approving an earlier version goes back to it."""
-    from canary.baselines import approval as baselines
-
-    baseline, replaced = baselines.approve(session.site, baseline_id, by, reason)
+    baseline, replaced = approval.approve(session.site, baseline_id, by, reason)
 
     def show() -> None:
         _print_baselines([baseline])
@@ -166,7 +152,7 @@ def approve(
             )
         say("\nNew runs are judged against it. `canary runs rejudge` applies it to stored ones.")
 
-    session.report(_payload([baseline]) | {"replaced": replaced.id if replaced else None}, show)
+    session.report(ApprovedBaseline(baseline, replaced), show)
 
 
 @command(group, "retire")
@@ -179,10 +165,8 @@ def retire(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
 ) -> None:
     """Take a baseline out of force, or turn a proposal down. Floors still apply."""
-    from canary.baselines import approval as baselines
-
-    baseline = baselines.retire(session.site, baseline_id, by or login(), reason)
-    session.report(_payload([baseline]), lambda: _print_baselines([baseline]))
+    baseline = approval.retire(session.site, baseline_id, by or options.login(), reason)
+    session.report(BaselineList([baseline]), lambda: _print_baselines([baseline]))
 
 
 @command(group, "export")
@@ -196,22 +180,15 @@ def export(
     ] = None,
 ) -> None:
     """Print baselines as YAML."""
-    from canary.baselines.approval import require
-    from canary.baselines.files import to_yaml
-    from canary.store import baselines
-
-    with session.store.read() as connection:
-        chosen = [require(connection, each) for each in dict.fromkeys(baseline_ids or ())]
-        chosen = chosen or list(baselines.in_force(connection).values())
-    if len({baseline.key for baseline in chosen}) < len(chosen):
-        raise UsageError("Two of these are versions of one baseline", "Export them separately.")
+    found = operations.baselines_to_export(session.site, baseline_ids or ())
+    chosen = found.baselines
     if not chosen:
-        session.progress("No baseline is in force. Name a proposal's ID to export it.")
+        warn("No baseline is in force. Name a proposal's ID to export it.")
     text = to_yaml(chosen)
     if output:
         output.write_text(text, encoding="utf-8")
     written = f"Wrote {len(chosen)} to {output}.\n"
-    session.report(_payload(chosen), lambda: print(written if output else text, end=""))
+    session.report(found, lambda: print(written if output else text, end=""))
 
 
 @command(group, "import")
@@ -224,38 +201,19 @@ def import_baselines(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
 ) -> None:
     """Read baselines from YAML, as proposals. Importing a file again adds nothing."""
-    from canary.baselines.files import import_file
-
-    approval = None if by is None and reason is None else (by or "", reason or "")
-    imported = import_file(session.site, file, approval)
+    approved = None if by is None and reason is None else (by or "", reason or "")
+    imported = import_file(session.site, file, approved)
 
     def show() -> None:
         _print_baselines(imported)
         if any(baseline.state is BaselineState.PROPOSED for baseline in imported):
             say("\nApprove each, or import again with --by NAME --reason TEXT to approve all.")
 
-    session.report(_payload(imported), show)
-
-
-def _json(baseline: Baseline) -> dict[str, Any]:
-    plain = (
-        "id", "state", "version", "busbw", "spread", "tolerance", "node_count", "origin", "notes",
-        "created_at", "approved_at", "approved_by", "approved_reason",
-    )  # fmt: skip
-    return {
-        **{name: getattr(baseline, name) for name in plain},
-        **baseline.key._asdict(),
-        "limit": round(baseline.limit, 3),
-        "curve": [point._asdict() for point in baseline.curve],
-    }
-
-
-def _payload(baselines: Sequence[Baseline]) -> dict[str, Any]:
-    return {"baselines": [_json(baseline) for baseline in baselines]}
+    session.report(BaselineList(imported), show)
 
 
 def _print_baselines(baselines: Sequence[Baseline]) -> None:
-    shown = (_json(each) | {"tolerance": f"{each.tolerance:.1%}"} for each in baselines)
+    shown = (baseline_json(each) | {"tolerance": f"{each.tolerance:.1%}"} for each in baselines)
     headers = [*map(str.upper, _COLUMNS[:-1]), "NODES"]
     print_table(headers, ([each[name] for name in _COLUMNS] for each in shown))
 
@@ -263,9 +221,3 @@ def _print_baselines(baselines: Sequence[Baseline]) -> None:
 def _print_notes(title: str, notes: Sequence[str]) -> None:
     if notes:
         say("\n  ".join([f"\n{title}", *notes]))
-
-
-def login() -> str:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return f"uid {os.getuid()}"

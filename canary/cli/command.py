@@ -2,29 +2,17 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import closing
 from enum import Enum
-from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import typer
 
+from canary.cli.invocation import AsJson, ConfigPath, Db, Invocation, KubeContext
 from canary.cli.session import Session
 from canary.errors import Exit
 
 _Command = TypeVar("_Command", bound=Callable[..., Exit | None])
-
-Db = Annotated[
-    str | None,
-    typer.Option("--db", metavar="URL", help="The store, as a SQLAlchemy URL. Or set CANARY_DB."),
-]
-ConfigPath = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="The configuration. Or set CANARY_CONFIG."),
-]
-KubeContext = Annotated[
-    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_Command], _Command]:
@@ -38,9 +26,10 @@ def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_
 
     def register(function: _Command) -> _Command:
         def invoke(typer_context: typer.Context, **arguments: Any) -> None:
-            session: Session = typer_context.obj
-            session.choose(**{option: arguments.pop(option) for option in shared})
-            raise typer.Exit(function(session, **arguments) or Exit.PASS)
+            invocation: Invocation = typer_context.obj
+            invocation.choose(**{option: arguments.pop(option) for option in shared})
+            with closing(Session(invocation)) as session:
+                raise typer.Exit(function(session, **arguments) or Exit.PASS)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = list(inspect.signature(function).parameters.values())[1:]
@@ -65,7 +54,7 @@ def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_
 
 
 def _name_its_value(parameter: inspect.Parameter) -> None:
-    """Help then reads `--node NODE`, where Typer would print the Python type."""
+    """Make the help read `--node NODE`, where Typer would print the Python type."""
     kind, info = get_args(parameter.annotation)
     if info.metavar is None and kind is not bool:
         info.metavar = "|".join(_choices(kind)) or parameter.name.upper()

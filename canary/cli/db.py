@@ -9,6 +9,8 @@ from canary.cli import options
 from canary.cli.command import command
 from canary.cli.output import print_csv, say
 from canary.cli.session import Session
+from canary.operations import upkeep
+from canary.store import backups, views
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Upgrade, back up, prune and export the store.")
@@ -18,15 +20,9 @@ app.add_typer(group, name="db")
 @command(group, "upgrade")
 def upgrade(session: Session) -> None:
     """Make the store, or bring its schema up to this version. A newer one is left untouched."""
-    from canary.store import versions
-
-    with session.store.read() as connection:
-        schema = versions.stored(connection)
-    location = session.store.location
-    session.report(
-        {"store": location, "schema": schema},
-        lambda: say(f"The store at {location} is up to date, at schema {schema}."),
-    )
+    found = upkeep.schema_of(session.store)
+    text = f"The store at {found['store']} is up to date, at schema {found['schema']}."
+    session.report(found, lambda: say(text))
 
 
 @command(group, "backup")
@@ -34,13 +30,8 @@ def backup(
     session: Session, file: Annotated[Path, typer.Argument(help="The new file to write.")]
 ) -> None:
     """Copy the store, SQLite or PostgreSQL, into one SQLite file. Others may go on writing."""
-    from canary.store.backups import back_up
-
-    back_up(session.store, file)
-    size = file.stat().st_size
-    session.report(
-        {"file": str(file), "bytes": size}, lambda: say(f"Wrote {file} ({size / 1e6:.1f} MB).")
-    )
+    written = upkeep.back_up(session.store, file)
+    session.report(written, lambda: say(f"Wrote {file} ({written['bytes'] / 1e6:.1f} MB)."))
 
 
 @command(group, "restore")
@@ -48,8 +39,6 @@ def restore(
     session: Session, file: Annotated[Path, typer.Argument(help="From `canary db backup`.")]
 ) -> None:
     """Fill an empty store from a backup. This also moves a store from SQLite to PostgreSQL."""
-    from canary.store import backups
-
     backups.restore(file, session.store)
     location = session.store.location
     session.report({"store": location}, lambda: say(f"Restored {file} to {location}."))
@@ -68,14 +57,10 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
 ) -> None:
     """Remove old runs and raw logs. The evidence of baselines, findings and gates stays."""
-    from canary.store import pruning
-
-    now, retention = session.clock.now(), session.config.retention
-    runs_before = options.since(older_than, now) if older_than else now - retention.runs
-    logs_before = options.since(logs_older_than, now) if logs_older_than else now - retention.logs
-    counts = pruning.prune(session.store, runs_before, logs_before, dry_run=dry_run)
+    before = (options.since(text, session.clock.now()) for text in (older_than, logs_older_than))
+    counts = upkeep.prune(session.site, *before, dry_run=dry_run)
     session.report(
-        {**counts, "dry_run": dry_run},
+        counts,
         lambda: say(
             f"{'Would remove' if dry_run else 'Removed'} {counts['runs']} runs and "
             f"{counts['logs']} raw logs. {counts['kept_as_evidence']} old runs stay as evidence."
@@ -92,10 +77,9 @@ def export(
     ] = None,
 ) -> None:
     """Print one of the reviewers' SQL views as CSV."""
-    from canary.store import views
-
-    start = options.since(since, session.clock.now()) if since else None
+    start = options.since(since, session.clock.now())
     with session.store.read() as connection:
         headers, rows = views.read(connection, view, start)
-        objects = [dict(zip(headers, row, strict=True)) for row in rows] if session.as_json else []
+        as_json = session.invocation.as_json  # CSV is printed as it is fetched.
+        objects = [dict(zip(headers, row, strict=True)) for row in rows] if as_json else []
         session.report({"rows": objects}, lambda: print_csv(headers, rows))

@@ -1,18 +1,21 @@
 """`canary demo`: the whole job on simulated cells."""
 
+import tempfile
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from canary.cli.command import command
-from canary.cli.output import say
-from canary.cli.run_output import print_runs, run_json
+from canary.cli.output import say, warn
+from canary.cli.run_output import print_runs
 from canary.cli.session import Session
+from canary.demo.story import Scene, Story
 from canary.errors import UsageError
-
-if TYPE_CHECKING:
-    from canary.demo.story import Scene
+from canary.operations.runs import run_json
+from canary.operations.status import finding_json
+from canary.store.database import open_store
 
 app = typer.Typer()
 
@@ -32,27 +35,20 @@ def demo(
 
     It uses a store of its own, and never the one that --db or CANARY_DB names.
     """
-    import tempfile
-    from contextlib import closing
-
-    from canary.demo.story import Story
-    from canary.operations.status import finding_json
-    from canary.store.database import open_store
-
     if keep and keep.exists():
         raise UsageError(f"{keep} exists already", "Give --keep a new file's name.")
     if output.is_dir() or not output.parent.is_dir():
         raise UsageError(f"Cannot write {output}", "Give -o a file in a folder that exists.")
     scenes: list[Scene] = []
 
-    def tell(scene: "Scene") -> None:
+    def tell(scene: Scene) -> None:
         scenes.append(scene)
-        if session.as_json:
-            session.progress(f"Night {scene.night}: {scene.text}")
+        if session.invocation.as_json:
+            warn(f"Night {scene.night}: {scene.text}")
         else:
             _print_scene(scene)
 
-    if not session.as_json:
+    if not session.invocation.as_json:
         say("SIMULATED: the GPUs' numbers are made up. All that reads them is real.")
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{(keep or Path(folder) / 'demo.db').absolute()}"
@@ -74,7 +70,7 @@ def demo(
     session.report(payload, show)
 
 
-def _print_scene(scene: "Scene") -> None:
+def _print_scene(scene: Scene) -> None:
     say(f"\nNight {scene.night}. {scene.text}")
     if scene.runs:
         print_runs(scene.runs)

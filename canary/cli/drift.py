@@ -1,18 +1,23 @@
 """`canary drift`, `canary drift ack` and `canary report`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from canary.cli import options
+from canary.cli import drift_view
 from canary.cli.command import command
-from canary.cli.output import say
+from canary.cli.output import say, warn
 from canary.cli.session import Session
+from canary.cluster.inventory import ClusterFleet
+from canary.drift.gate import acknowledge
+from canary.drift.review import DriftFilter
 from canary.errors import ClusterError, UsageError
+from canary.inputs.dates import parse_since
 from canary.model.drift import Grouping
+from canary.operations.drift import AcceptedDrifts, show_drift
+from canary.report.file import write_report
 
 
 class _ShowByDefault(TyperGroup):
@@ -55,20 +60,14 @@ def show(
     A loss of a whole cell or rail closes the cell's gate, until it recovers, a new baseline is
     approved, or `canary drift ack` accepts it. Exits 0 whatever it finds.
     """
-    from canary.cli import drift_view
-    from canary.drift.review import DriftFilter, survey
-    from canary.drift.rules.table import rows
-
-    if as_csv and session.as_json:
+    if as_csv and session.invocation.as_json:
         raise UsageError("--csv and --json both ask for standard output", "Give one of them.")
-    start = options.since(since, session.clock.now()) if since is not None else None
-    found = survey(session.site, DriftFilter(start, cell, sku, topology, rail, node))
-    table = rows(found.histories, by, rail, node)
+    start = parse_since(since, session.clock.now()) if since is not None else None
+    found = show_drift(session.site, DriftFilter(start, cell, sku, topology, rail, node), by)
     if as_csv:
-        drift_view.print_nights(table)
+        drift_view.print_nights(found.rows)
     else:
-        view = drift_view.DriftView(found, table, session.store.simulated)
-        session.report(view.payload() if session.as_json else {}, view.show)
+        session.report(found, lambda: drift_view.print_drift(found))
 
 
 @command(drift_app, "ack")
@@ -81,15 +80,9 @@ def ack(
     ] = None,
 ) -> None:
     """Accept the drift that closes a cell's gate. A further loss closes it again."""
-    from canary.drift.gate import acknowledge
-
     accepted = acknowledge(session.site, cell, by, reason)
-
-    def show_accepted() -> None:
-        for acknowledgement in accepted:
-            say(f"Accepted: {acknowledgement.summary}")
-
-    session.report({"acknowledgements": [asdict(item) for item in accepted]}, show_accepted)
+    text = "\n".join(f"Accepted: {each.summary}" for each in accepted)
+    session.report(AcceptedDrifts(accepted), lambda: say(text))
 
 
 @command(app, "report")
@@ -104,12 +97,10 @@ def report(
     With a configuration and a cluster it holds the gates' real answers. Without them it is made
     from the store alone, and no gate is open.
     """
-    from canary.report.file import write_report
-
     try:
-        fleet = session.cluster()[0] if session.config.pools else None
+        fleet = ClusterFleet(session.cluster(), session.config) if session.config.pools else None
     except ClusterError as error:
-        session.progress(f"Going on without the cluster: {error}")
+        warn(f"Going on without the cluster: {error}")
         fleet = None
     size = write_report(session.site, output, fleet)
     session.report(

@@ -1,39 +1,22 @@
 """Status and gate decisions, for a person."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from canary.cli.output import print_table, say
-from canary.cli.run_output import node_list
 from canary.clock import rfc3339
 from canary.findings.rules.waiving import describe
 from canary.model.decisions import Answer, Decision, Objection
 from canary.model.findings import Finding
-
-if TYPE_CHECKING:
-    from canary.operations.status import Status
+from canary.operations.status import Status
+from canary.wording import node_list
 
 _MOST_LINES = 10
 
 
-def print_status(status: "Status") -> None:
+def print_status(status: Status) -> None:
     if status.cells:
-        print_table(
-            ("CELL", "NODES", "COVERED", "FAILING", "STALE", "UNTESTED", "BUSY", "OLDEST EVIDENCE"),
-            (
-                (
-                    c.cell,
-                    c.nodes,
-                    c.covered,
-                    c.failing,
-                    c.stale,
-                    c.untested,
-                    c.busy,
-                    c.oldest_evidence,
-                )
-                for c in status.cells
-            ),
-        )
+        headers = ("CELL", "NODES", "COVERED", "FAILING", "STALE", "UNTESTED", "BUSY")
+        print_table((*headers, "OLDEST EVIDENCE"), status.cells)
         if not status.inventory:
             say("With no cluster to ask, this counts only the nodes and probes in the store.")
     else:
@@ -92,7 +75,7 @@ def print_decision(decision: Decision) -> None:
 
 
 def _lines(alike: Sequence[Objection]) -> Iterator[str]:
-    """Many gaps are listed by what they lack, with every node's name."""
+    """A line for each reason; for many gaps, one for each missing probe, with its nodes."""
     if len(alike) <= _MOST_LINES or not all(reason.probe for reason in alike):
         for reason in alike:
             yield (f"Finding {reason.finding_id}: " if reason.finding_id else "") + reason.message

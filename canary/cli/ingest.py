@@ -2,24 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from canary.cli.command import command
-from canary.cli.output import exit_for, print_csv, print_table, say
+from canary.cli.output import exit_for, print_csv, print_table, say, warn
 from canary.cli.progress import progress_bar
-from canary.cli.run_output import explain, print_judged, row_json, run_json, tally
+from canary.cli.run_output import explain, print_judged, tally
 from canary.cli.session import Session
-from canary.errors import Exit, InputError, UsageError
+from canary.config.base import format_size
+from canary.errors import Exit, UsageError
+from canary.ingest.importing import Ingested
 from canary.inputs.dates import DateOrder
+from canary.inputs.files import Unread
 from canary.model.runs import Verdict, worst
 from canary.model.table import Half, ParsedRun
+from canary.operations.logs import ingest_logs, parse_logs
 from canary.wording import some_of
-
-if TYPE_CHECKING:
-    from canary.ingest.importing import Ingested
-    from canary.inputs.files import Unread
 
 app = typer.Typer()
 
@@ -34,29 +34,11 @@ def parse(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every row as CSV.")] = False,
 ) -> Exit:
     """Read logs of nccl-tests and store nothing. Exits 0 if any run was found."""
-    from canary.inputs.files import Unread, display_name, find_files, read_blocks
-    from canary.nccl.parse import parse_blocks
-
-    found_runs: list[tuple[str, ParsedRun]] = []
-    unread = Unread()
-    files = list(find_files(paths))
-    with progress_bar(len(files)) as show_done:
-        for done, found in enumerate(files):
-            show_done(done)
-            try:
-                in_file = parse_blocks(read_blocks(found.path))
-            except InputError as error:
-                unread.add(found, error)
-                continue
-            if not in_file:
-                unread.add(found)
-            found_runs += [(display_name(found.path), run) for run in in_file]
-    payload = {
-        "runs": [_parsed_json(*each) for each in found_runs] if session.as_json else [],
-        **_report_unread(session, unread),
-    }
-    session.report(payload, lambda: (_print_rows_csv if as_csv else _print_parsed)(found_runs))
-    return Exit.PASS if found_runs else Exit.USAGE
+    with progress_bar() as on_progress:
+        found = parse_logs(paths, on_progress)
+    _warn_of_unread(found.unread)
+    session.report(found, lambda: (_print_rows_csv if as_csv else _print_parsed)(found.runs))
+    return Exit.PASS if found.runs else Exit.USAGE
 
 
 @command(app, "ingest")
@@ -89,67 +71,29 @@ def ingest(
     ] = None,
 ) -> Exit:
     """Store and judge logs made elsewhere. Ingesting a run again adds nothing."""
-    from canary.ingest.importing import ingest as ingest_files
-    from canary.ingest.index import Index, read_index
-    from canary.ingest.labels import read_labels
-    from canary.inputs.files import find_files
-
     if not (paths or index):
         raise UsageError("Nothing to ingest", "Name logs, a folder, - or --index FILE.csv.")
     said = {"sku": sku, "fabric": fabric, "algo": algo, "collective": collective, "rail": rail}
     said |= {"cell": cell, "nodes": nodes, "at": at, "driver": driver}
-    now = session.clock.now()
-    labels = read_labels(said, now, date_order)
-    listed = read_index(index, said, now, date_order) if index else Index()
-    if listed.ignored_columns:
-        session.progress(f"These columns are not used: {', '.join(listed.ignored_columns)}.")
-    entries = [*listed.entries, *((found, labels) for found in find_files(paths or ()))]
     site = session.site
-    with progress_bar(len(entries)) as show_done:
-        result = ingest_files(site, entries, show_done)
-    result.unread.problems[:0] = listed.problems
-    if old := sum(now - each.run.at > session.config.retention.runs for each in result.runs):
-        session.progress(f"Older than `retention.runs`, so pruning would remove them: {old} runs.")
-    payload = {
-        "runs": [
-            {**run_json(each.run), "file": each.file, "new": each.is_new, "notes": each.notes}
-            for each in result.runs
-        ],
-        **_report_unread(session, result.unread),
-    }
-    session.report(payload, lambda: _print_ingested(result.runs))
+    with progress_bar() as on_progress:
+        result = ingest_logs(site, paths or (), index, said, date_order, warn, on_progress)
+    _warn_of_unread(result.unread)
+    session.report(result, lambda: _print_ingested(result.runs))
     verdict = worst(each.run.verdict for each in result.runs)
     if verdict is not Verdict.FAIL and (result.unread.problems or not result.runs):
         return Exit.USAGE
     return exit_for(verdict)
 
 
-def _report_unread(session: Session, unread: "Unread") -> dict[str, Any]:
+def _warn_of_unread(unread: Unread) -> None:
     for problem in unread.problems:
-        session.progress(f"error: {problem.file}: {problem.error}")
+        warn(f"error: {problem.file}: {problem.error}")
     if skipped := unread.skipped:
-        session.progress(f"Passed over, as they hold no run: {some_of(skipped, 3)}")
-    return {"errors": [problem._asdict() for problem in unread.problems], "skipped": skipped}
-
-
-def _parsed_json(file: str, run: ParsedRun) -> dict[str, Any]:
-    plain = (
-        "collective", "inferred_collective", "ranks", "inferred_ranks", "hosts", "gpu", "groups",
-        "complete", "wrong", "failure", "failure_line", "avg_busbw", "footer_matches_rows",
-        "doubtful_rows", "nccl_version", "algorithm", "started_at",
-    )  # fmt: skip
-    networks = {network for path in run.paths.values() for network in path.networks}
-    return {
-        "file": file,
-        **{name: getattr(run, name) for name in plain},
-        "networks": sorted(networks),
-        "rows": [row_json(row) for row in run.rows],
-    }
+        warn(f"Passed over, as they hold no run: {some_of(skipped, 3)}")
 
 
 def _print_parsed(found: Sequence[tuple[str, ParsedRun]]) -> None:
-    from canary.config.base import format_size
-
     def line(file: str, run: ParsedRun) -> list[object]:
         top = max(reversed(run.rows), key=lambda row: row.size_bytes, default=None)
         doubtful = run.doubtful_rows or run.footer_matches_rows is False
@@ -198,7 +142,7 @@ def _print_rows_csv(found: Sequence[tuple[str, ParsedRun]]) -> None:
     )
 
 
-def _print_ingested(ingested: Sequence["Ingested"]) -> None:
+def _print_ingested(ingested: Sequence[Ingested]) -> None:
     if not ingested:
         return
     judged = [each.run for each in ingested]

@@ -6,10 +6,18 @@ from typing import Annotated
 
 import typer
 
+from canary.catalog.catalog import load_catalog
 from canary.cli.command import command
-from canary.cli.output import exit_for, print_table, say
+from canary.cli.output import exit_for, print_table, say, warn
 from canary.cli.session import Session
 from canary.errors import Exit, UsageError
+from canary.install.credentials import CREDENTIALS_SECRET, credential_files
+from canary.install.doctor.checks import overall
+from canary.install.doctor.examination import Checkup
+from canary.install.draft import draft_config
+from canary.install.manifests import install_objects
+from canary.install.placeholders import require_filled_in
+from canary.install.source import to_yaml
 
 app = typer.Typer()
 
@@ -20,18 +28,15 @@ def init(session: Session) -> None:
 
     It changes nothing. What nodes cannot tell is marked in the draft and listed on standard error.
     """
-    from canary.catalog.catalog import load_catalog
-    from canary.install.draft import draft_config
-
     draft = draft_config(session.api, load_catalog())
 
     def show() -> None:
         print(draft.text, end="")
         for required, heading in ((True, "Fill in:"), (False, "Check:")):
-            session.progress(heading)
+            warn(heading)
             for gap in draft.gaps:
                 if gap.required is required:
-                    session.progress(f"  {gap.key}: {gap.note}")
+                    warn(f"  {gap.key}: {gap.note}")
 
     session.report({"config": draft.text, "gaps": [gap._asdict() for gap in draft.gaps]}, show)
 
@@ -42,10 +47,6 @@ def manifests(session: Session) -> None:
 
     It needs no cluster, and holds no secret. Apply it again after any change to the configuration.
     """
-    from canary.install.credentials import CREDENTIALS_SECRET, credential_files
-    from canary.install.manifests import install_objects
-    from canary.install.source import to_yaml
-
     session.require_pools()
     config = session.config
     print(to_yaml(*install_objects(config)), end="")
@@ -56,9 +57,7 @@ def manifests(session: Session) -> None:
     if name := config.install.database_secret:
         needed.append([name, "--from-file=url=FILE_WITH_THE_URL"])
     for words in needed:
-        session.progress(
-            f"The scheduler starts once this Secret exists:\n  {shlex.join(create + words)}"
-        )
+        warn(f"The scheduler starts once this Secret exists:\n  {shlex.join(create + words)}")
 
 
 @command(app, "doctor")
@@ -74,10 +73,6 @@ def doctor(
     It starts one short pod on an idle node of each pool, and changes nothing else in the cluster.
     It exits 1 if a check failed, and 3 if one could not be made.
     """
-    from canary.install.doctor.checks import overall
-    from canary.install.doctor.examination import Checkup
-    from canary.install.placeholders import require_filled_in
-
     if node and no_pod:
         raise UsageError("--node chooses where the pod runs", "Leave out --node or --no-pod.")
     session.require_pools()
@@ -87,7 +82,7 @@ def doctor(
         session.clock,
         connect=lambda: session.api,
         open_store=lambda: session.store,
-        progress=session.progress,
+        progress=warn,
         with_pod=not no_pod,
         pod_nodes=node or (),
     )

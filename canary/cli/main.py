@@ -1,19 +1,16 @@
 """The `canary` command: its shared options, and the one place where errors become exit codes."""
 
-import atexit
-import gc
 import io
 import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
 
-from canary.cli.command import ConfigPath, Db, KubeContext
-from canary.cli.session import Session
+from canary.cli.invocation import ConfigPath, Db, Invocation, KubeContext
+from canary.cli.output import warn
 from canary.cli.top_level import Commands
 from canary.errors import CanaryError, Exit
 from canary.version import __version__
@@ -54,32 +51,32 @@ def _shared_options(
     context.obj.choose(db=db, config_path=config_path, kube_context=kube_context)
 
 
-def execute(arguments: Sequence[str], session: Session | None = None) -> int:
-    session = session or Session()
-    session.arguments = arguments
+def execute(arguments: Sequence[str], invocation: Invocation | None = None) -> int:
+    invocation = invocation or Invocation()
+    invocation.arguments = arguments
     root = typer.main.get_command(app)
     try:
         # Typer's own main loop would exit 1, which means "fail", on Ctrl-C or a closed pipe.
         try:
-            with root.make_context("canary", list(arguments), obj=session) as context:
+            with root.make_context("canary", list(arguments), obj=invocation) as context:
                 root.invoke(context)
         finally:
             sys.stdout.flush()
     except typer.Exit as done:
         return int(done.exit_code)
     except CanaryError as error:
-        return _complain(session, error, error.exit_code)
+        return _complain(invocation, error, error.exit_code)
     except KeyboardInterrupt:
-        return _complain(session, CanaryError("Interrupted"), Exit.UNKNOWN)
+        return _complain(invocation, CanaryError("Interrupted"), Exit.UNKNOWN)
     except UnicodeEncodeError:
         problem = CanaryError("An argument is not valid UTF-8", "Check the terminal's encoding.")
-        return _complain(session, problem, Exit.USAGE)
+        return _complain(invocation, problem, Exit.USAGE)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.UNKNOWN
     except OSError as error:
         problem = CanaryError(str(error), "Check the path, its permissions and the free space.")
-        return _complain(session, problem, Exit.UNKNOWN)
+        return _complain(invocation, problem, Exit.UNKNOWN)
     except Exception as error:
         if hasattr(error, "show"):  # A usage error; Typer does not export their common base.
             error.show()
@@ -90,15 +87,13 @@ def execute(arguments: Sequence[str], session: Session | None = None) -> int:
             f"Internal error ({type(error).__name__}: {error})",
             "This is a bug; CANARY_DEBUG=1 prints the traceback for a report.",
         )
-        return _complain(session, bug, Exit.UNKNOWN)
-    finally:
-        session.close()
+        return _complain(invocation, bug, Exit.UNKNOWN)
     return Exit.PASS
 
 
-def _complain(session: Session, error: CanaryError, code: Exit) -> Exit:
-    session.progress(f"error: {error}")
-    if session.as_json and not session.reported:
+def _complain(invocation: Invocation, error: CanaryError, code: Exit) -> Exit:
+    warn(f"error: {error}")
+    if invocation.as_json and not invocation.reported:
         print(json.dumps({"error": {"cause": error.cause, "remedy": error.remedy}}))
     return code
 
@@ -106,16 +101,4 @@ def _complain(session: Session, error: CanaryError, code: Exit) -> Exit:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot print is no error.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Imports and loaded runs make many objects and few cycles. Searching them again and again,
-    # and freeing them at exit, takes a good part of a short command.
-    gc.set_threshold(1_000_000)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # The search reads every package.
-    _exit_at_once(execute(sys.argv[1:]))
-
-
-def _exit_at_once(code: int) -> NoReturn:
-    atexit._run_exitfuncs()  # The Kubernetes client's removes its files of client keys.
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError):
-            stream.flush()
-    os._exit(code)
+    sys.exit(execute(sys.argv[1:]))

@@ -1,10 +1,14 @@
-"""Tables, CSV and JSON in which users' text stays text."""
+"""Lines, tables and CSV in which users' text stays text."""
 
 import csv
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from canary.clock import rfc3339
 from canary.errors import Exit
@@ -21,7 +25,7 @@ def exit_for(answer: str) -> Exit:
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """The text with its control characters escaped, so that it cannot steer a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -29,11 +33,12 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def warn(text: str) -> None:
+    """Print progress or a remark on standard error, apart from the answer."""
+    print(printable(text), file=sys.stderr, flush=True)
 
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         table.add_column(Text(header), overflow="fold")
@@ -50,12 +55,6 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout)
     writer.writerow(headers)
     writer.writerows(map(_csv_cell, row) for row in rows)
-
-
-def json_default(value: object) -> str:
-    if isinstance(value, datetime):
-        return rfc3339(value)
-    raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
 def _cell(value: object) -> str:

@@ -1,30 +1,24 @@
-"""A progress bar for long work, on a terminal alone."""
+"""A progress bar for long work, shown only on a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
+from rich.progress import Progress
+
 _BAR_FROM_ITEMS = 20
-_STEPS = 200
 
 
 @contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[int], None]]:
-    """Gives the function to call with the number of items done so far."""
-    if total < _BAR_FROM_ITEMS or not sys.stderr.isatty():
-        yield lambda _done: None
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """The function to call with the number of items done, and their total."""
+    if not sys.stderr.isatty():
+        yield lambda _done, _total: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    # It has no thread of its own to draw it, since a process with threads cannot be forked.
-    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task, drawn = bar.add_task("Reading", total=total), 0
-
-        def show(done: int) -> None:
-            nonlocal drawn
-            if done - drawn >= total / _STEPS:
-                drawn = done
-                bar.update(task, completed=done, refresh=True)
-
-        yield show
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task("Reading", visible=False)
+        yield lambda done, total: bar.update(
+            task, completed=done, total=total, visible=total >= _BAR_FROM_ITEMS
+        )

@@ -1,29 +1,30 @@
 """`canary run`: probe now, and wait."""
 
+import shlex
 import sys
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import yaml
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.output import say
-from canary.cli.probing import probe_and_act, show_progress
-from canary.cli.run_result import report_result
+from canary.cli.gate_output import print_finding
+from canary.cli.output import exit_for, print_table, say, warn
+from canary.cli.run_output import explain, print_runs
 from canary.cli.session import Session
-from canary.errors import ClusterError, Exit, UsageError
-from canary.model.nodes import Node
-from canary.model.runs import NVLINK, Target
+from canary.cluster.errors import NoClusterError
+from canary.drift import gate as drift_gate
+from canary.errors import Exit, UsageError
+from canary.model.runs import NVLINK, Verdict
+from canary.operations import probing
+from canary.planning.selection import Selection
 from canary.probes.kinds import KINDS
 
-if TYPE_CHECKING:
-    from canary.planning.selection import Selection
-
 app = typer.Typer()
+
+_MOST_NOTES = 10
 
 
 @command(app, "run")
@@ -50,10 +51,6 @@ def run(
 
     It exits 0 only if every selected node passed. A node left untested makes it 3.
     """
-    from canary.dispatch.foreground import Errand
-    from canary.drift import gate as drift_gate
-    from canary.planning.selection import Selection
-
     limit = options.duration("--timeout", timeout)
     selection = Selection(node or (), cell, rail or (), probe or ())
     if local:
@@ -62,84 +59,66 @@ def run(
                 "--local runs the nvlink probe on this machine alone",
                 "Leave out --rail, --node, --cell and --probe.",
             )
-        return _run_locally(session, limit, wait=wait, dry_run=dry_run)
+        if dry_run:
+            return _preview_this_machine(session)
+        return _report(session, probing.probe_this_machine(session.site, limit, warn, wait=wait))
     session.require_pools()
     selection.check(session.config)
     if dry_run:
-        return _dry_run(session, selection)
-    fleet, launcher = session.cluster()
-    nodes = fleet.nodes()
-    errand = Errand(
-        _targets(session, selection, nodes),
-        timeout=limit,
-        patient=wait,
-        partners=tuple(selection.nodes) if len(set(selection.nodes)) > 1 else (),
-    )
-    result = probe_and_act(session, fleet, launcher, errand)
-    code = report_result(session, result, nodes)
-    if not result.trouble:
+        return _preview_cluster(session, selection)
+    api = session.cluster()
+    found = probing.probe_cluster(session.site, api, selection, limit, warn, wait=wait)
+    code = _report(session, found)
+    if not found.result.trouble:
         sys.stdout.flush()
         with suppress(KeyboardInterrupt):  # The verdict has been given.
-            drift_gate.prepare(session.site, (each.cell for each in result.runs))
+            drift_gate.prepare(session.site, (each.cell for each in found.result.runs))
     return code
 
 
-def _targets(
-    session: Session, selection: "Selection", nodes: Sequence[Node]
-) -> Mapping[str, Sequence[Target]]:
-    if targets := selection.targets(session.config, nodes):
-        return targets
-    raise ClusterError(
-        "No node matches a pool, so nothing was tested", "Check each `nodeSelector`."
-    )
+def _preview_this_machine(session: Session) -> Exit:
+    found = probing.preview_this_machine(session.site)
+    variables = (f"{name}={value}" for name, value in found.env.items())
+    session.report(found, lambda: say(shlex.join(["env", *variables, *found.argv])))
+    return Exit.PASS
 
 
-def _run_locally(session: Session, limit: timedelta, *, wait: bool, dry_run: bool) -> Exit:
-    import shlex
-
-    from canary.dispatch.foreground import Errand, probe_now
-    from canary.launch.local import LocalMachine
-    from canary.model.jobs import Assignment
-    from canary.probes.jobs import build_job
-
-    machine = LocalMachine(session.config, session.site.catalog)
-    (node,) = nodes = machine.nodes()
-    config = session.config.model_copy(update={"pools": (machine.pool,)})
-    if dry_run:
-        assignment = Assignment(NVLINK, (node.name,))
-        job = build_job(config, assignment, machine.pool, "", "dry-run", session.clock.now())
-        argv, env = job.measurements[0].argv, job.measurements[0].env
-        line = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
-        session.report({"command": {"argv": argv, "env": env}}, lambda: say(line))
-        return Exit.PASS
-    errand = Errand({node.name: [Target(node.name, NVLINK)]}, timeout=limit, patient=wait)
-    site = replace(session.site, config=config)
-    with machine.exclusively():
-        result = probe_now(site, machine, machine, errand, lambda t: show_progress(session, t))
-    return report_result(session, result, nodes)
-
-
-def _dry_run(session: Session, selection: "Selection") -> Exit:
-    import yaml
-
-    from canary.cluster.errors import NoClusterError
-    from canary.cluster.inventory import ClusterFleet
-    from canary.dispatch import preview
-
-    config = session.config
+def _preview_cluster(session: Session, selection: Selection) -> Exit:
     try:
-        nodes = ClusterFleet(session.api, config).nodes()
+        api = session.api
     except NoClusterError:
-        session.progress("There is no cluster to ask, so these objects are for example nodes.")
-        nodes = preview.example_fleet(config, selection)
-    targets = _targets(session, selection, nodes)
-    for node in nodes:
-        if node.name in targets and node.obstacle:
-            session.progress(f"{node.name} would not be tested: {node.obstacle}.")
-    jobs = preview.first_jobs(config, nodes, targets, session.clock.now())
-    objects = preview.objects_of(config, jobs)
-    session.report(
-        {"runs": [], "objects": objects},
-        lambda: print(yaml.safe_dump_all(objects, sort_keys=False), end=""),
-    )
+        api = None
+    found = probing.preview_cluster(session.config, api, selection, session.clock.now(), warn)
+    objects = found["objects"]
+    session.report(found, lambda: print(yaml.safe_dump_all(objects, sort_keys=False), end=""))
     return Exit.PASS if objects else Exit.UNKNOWN
+
+
+def _report(session: Session, found: probing.ProbeReport) -> Exit:
+    session.report(found, lambda: _print_report(found))
+    return exit_for(found.result.verdict)
+
+
+def _print_report(found: probing.ProbeReport) -> None:
+    result, notes, conclusions, findings = found
+    if result.runs:
+        print_runs(result.runs)
+    first_with = {said[0]: run_id for run_id, said in reversed(list(notes.items())) if said}
+    for note, run_id in sorted(first_with.items(), key=lambda item: item[1])[:_MOST_NOTES]:
+        say(f"Run {run_id}: {note}")
+    not_passed = [each for each in conclusions if each.verdict is not Verdict.PASS]
+    if not_passed:
+        say()
+        print_table(
+            ("NODE", "CONCLUSION", "REASON", "DETAIL"),
+            (
+                (c.node, c.verdict if c.tested else "untested", ",".join(c.reasons), c.detail)
+                for c in not_passed
+            ),
+        )
+    explain(code for each in conclusions for code in each.reasons)
+    for finding in findings:
+        say()
+        print_finding(finding)
+    passed = len(conclusions) - len(not_passed)
+    say(f"\n{result.verdict.upper()}: {passed} of {len(conclusions)} nodes passed after retests.")

@@ -1,4 +1,4 @@
-"""Runs as JSON, CSV and tables, the same for every command that reports them."""
+"""Runs as tables and CSV, the same for every command that reports them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 from canary.cli.output import print_csv, print_table, say
 from canary.model.reasons import REASONS, Weight
-from canary.model.runs import Judgement, Run, Verdict
-from canary.model.table import Row
+from canary.model.runs import Run, Verdict
+from canary.operations.runs import run_json
+from canary.wording import node_list
 
-_MOST_NODES_SHOWN = 4
 _MOST_RUNS_LISTED = 200
 _CSV_COLUMNS = (
     *("id", "at", "source", "cell", "nodes", "probe", "rail", "sku", "topology", "collective"),
@@ -17,54 +17,8 @@ _CSV_COLUMNS = (
 )
 
 
-def judgement_json(judgement: Judgement) -> dict[str, Any]:
-    limit = judgement.baseline_limit
-    return {
-        "verdict": judgement.verdict,
-        "reasons": list(judgement.reasons),
-        "busbw": judgement.busbw,
-        "floor": judgement.floor,
-        "baseline": judgement.baseline,
-        "baseline_id": judgement.baseline_id,
-        "baseline_limit": limit and round(limit, 2),
-        "proven": judgement.proven,
-    }
-
-
-def run_json(run: Run) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "at": run.at,
-        "source": run.source,
-        "cell": run.cell or None,
-        "nodes": list(run.nodes),
-        "probe": run.probe,
-        "rail": run.rail or None,
-        **run.key._asdict(),
-        **judgement_json(run.judgement),
-    }
-
-
-def row_json(row: Row) -> dict[str, Any]:
-    halves = {"out_of_place": row.out_of_place, "in_place": row.in_place}
-    return {
-        "size_bytes": row.size_bytes,
-        "dtype": row.dtype,
-        "redop": row.redop or None,
-        **{name: half and half._asdict() for name, half in halves.items()},
-    }
-
-
-def node_list(nodes: Sequence[str]) -> str:
-    if len(nodes) <= _MOST_NODES_SHOWN:
-        return ",".join(nodes)
-    return (
-        f"{','.join(nodes[: _MOST_NODES_SHOWN - 1])} and {len(nodes) - _MOST_NODES_SHOWN + 1} more"
-    )
-
-
 def print_runs(runs: Sequence[Run], *, times: bool = False) -> None:
-    """Columns in which every run agrees with a plain all_reduce are left out."""
+    """Print one row for each run. The collective is shown only if one is not all_reduce."""
     columns: dict[str, list[object]] = {
         "ID": [run.id for run in runs],
         "AT": [run.at for run in runs] if times else [],

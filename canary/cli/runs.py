@@ -1,33 +1,25 @@
 """`canary runs`: the history."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+import shlex
+import sys
+from typing import Annotated
 
 import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.output import exit_for, print_table, printable, say
+from canary.cli.output import exit_for, print_table, printable, say, warn
 from canary.cli.progress import progress_bar
-from canary.cli.run_output import (
-    explain,
-    judgement_json,
-    print_judged,
-    print_runs,
-    print_runs_csv,
-    row_json,
-    run_json,
-    tally,
-)
+from canary.cli.run_output import explain, print_judged, print_runs, print_runs_csv, tally
 from canary.cli.session import Session
 from canary.clock import rfc3339
+from canary.config.base import format_size
 from canary.errors import Exit, UsageError
-from canary.model.runs import Run, RunDetail, Verdict, worst
+from canary.model.runs import Verdict, worst
 from canary.model.table import Half
+from canary.operations import runs as operations
 from canary.probes.kinds import KINDS, require_kinds
-
-if TYPE_CHECKING:
-    from canary.store.database import Connection
+from canary.store.runs import RunFilter
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Look through stored runs.")
@@ -52,63 +44,29 @@ def list_runs(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """List the newest runs, oldest first."""
-    from canary.store import runs
-
-    start = options.since(since, session.clock.now()) if since else None
+    start = options.since(since, session.clock.now())
     require_kinds([probe] if probe else [], "--probe")
-    where = runs.RunFilter(cell, node, rail, sku, probe, verdict, start)
-    with session.store.read() as connection:
-        found = runs.search(connection, where, limit + 1 if limit else None)
-    truncated = bool(limit) and len(found) > limit
-    if truncated:
-        found = found[1:]
-        session.progress(f"Only the newest {limit} runs are listed; --limit 0 lists them all.")
+    where = RunFilter(cell, node, rail, sku, probe, verdict, start)
+    found = operations.list_runs(session.site, where, limit)
+    if found.truncated:
+        warn(f"Only the newest {limit} runs are listed; --limit 0 lists them all.")
 
     def show() -> None:
         if as_csv:
-            print_runs_csv(found)
-        elif found:
-            print_runs(found, times=True)
+            print_runs_csv(found.runs)
+        elif found.runs:
+            print_runs(found.runs, times=True)
         else:
             say("No stored run matches. `canary run` and `canary ingest` add runs.")
 
-    session.report({"runs": [run_json(run) for run in found], "truncated": truncated}, show)
+    session.report(found, show)
 
 
 @command(group, "show")
 def show_run(session: Session, run_id: RunId) -> None:
     """Show one run: its verdict and why, its table, and what was launched."""
-    from canary.gpu_health import readings as gpu_readings
-    from canary.store import jobs, runs
-    from canary.verdicts.rules.identify import judged_rows
-
-    with session.store.read() as connection:
-        detail = _detail(connection, run_id)
-        launched = jobs.launched(connection, detail.job_id)
-        earlier = runs.earlier_verdicts(connection, run_id)
-        readings = gpu_readings.of_run(connection, detail.run)
-    run = detail.run
-    sizes = [row.size_bytes for row in judged_rows(detail.rows)]
-    reference = session.site.catalog.reference(run.key, sizes, detail.command.get("nics"))
-    # The catalog may have changed since; then its words would describe another figure.
-    floor_source = reference.floor_source if reference.floor == run.judgement.floor else ""
-    payload = {
-        **run_json(run),
-        "floor_source": floor_source or None,
-        "notes": list(detail.notes),
-        "nccl_version": run.nccl_version or None,
-        "image": run.image or None,
-        "node_states": [state._asdict() for state in run.states],
-        "job": launched and {"name": launched.name, "trigger": launched.trigger, **launched.facts},
-        "command": {key: detail.command[key] for key in ("argv", "env") if key in detail.command},
-        "silicon": readings and readings.payload(),
-        "rows": [row_json(row) for row in detail.rows],
-        "earlier_verdicts": [{"replaced_at": at, **judgement_json(old)} for at, old in earlier],
-    }
-    session.report(
-        {"runs": [payload]},
-        lambda: _print_detail(detail, payload, readings.lines() if readings else ()),
-    )
+    found = operations.show_run(session.site, run_id)
+    session.report(found, lambda: _print_run(found))
 
 
 @command(group, "log")
@@ -118,25 +76,9 @@ def show_log(
     manifest: Annotated[bool, typer.Option("--manifest", help="Print the Job instead.")] = False,
 ) -> None:
     """Print a run's raw log."""
-    import sys
-
-    from canary.store import jobs, logs
-
-    with session.store.read() as connection:
-        detail = _detail(connection, run_id)
-        launched = jobs.launched(connection, detail.job_id)
-        log_id = (launched.manifest_id if launched else None) if manifest else detail.log_id
-        text = logs.text_of(connection, log_id)
-    what = "manifest" if manifest else "log"
-    if text is None:
-        raise UsageError(
-            f"Run {run_id} has no {what}: there was none, or it has been pruned",
-            f"`canary runs show {run_id}` has what is kept of it.",
-        )
-    session.report(
-        {"runs": [{**run_json(detail.run), what: text}]},
-        lambda: print(printable(text) if sys.stdout.isatty() else text, end=""),
-    )
+    found = operations.run_text(session.site, run_id, manifest=manifest)
+    text = printable(found.text) if sys.stdout.isatty() else found.text
+    session.report(found, lambda: print(text, end=""))
 
 
 @command(group, "rejudge")
@@ -152,20 +94,12 @@ def rejudge(
 
     A run whose verdict changes keeps the earlier one on record.
     """
-    from canary.ingest.rejudge import rejudge as rejudge_runs
-    from canary.store.runs import RunFilter, by_ids, search_ids
-
     if bool(run_ids) == bool(cell or sku or since or every_run):
         raise UsageError("Which runs?", "Give either ids, or --cell, --sku, --since or --all.")
-    start = options.since(since, session.clock.now()) if since else None
-    with session.store.read() as connection:
-        if not run_ids:
-            run_ids = search_ids(connection, RunFilter(cell=cell, sku=sku, since=start))
-        elif absent := set(run_ids) - {run.id for run in by_ids(connection, run_ids)}:
-            raise UsageError(f"There is no run {min(absent)}", "`canary runs list` shows the ids.")
-    chosen = sorted(set(run_ids))
-    with progress_bar(len(chosen)) as show_done:
-        result = rejudge_runs(session.site, chosen, show_done)
+    start = options.since(since, session.clock.now())
+    which = run_ids or RunFilter(cell=cell, sku=sku, since=start)
+    with progress_bar() as on_progress:
+        result = operations.rejudge_runs(session.site, which, on_progress)
 
     def show() -> None:
         changed = [run for run in result.runs if run.id in result.earlier]
@@ -178,37 +112,21 @@ def rejudge(
         if result.without_log:
             say(f"{len(result.without_log)} have no raw log any more, and stay as they were.")
 
-    def earlier(run: Run) -> dict[str, Any] | None:
-        return judgement_json(result.earlier[run.id]) if run.id in result.earlier else None
-
-    judged = [{**run_json(run), "earlier": earlier(run)} for run in result.runs]
-    session.report({"runs": judged, "without_log": result.without_log}, show)
+    session.report(result, show)
     return exit_for(worst(run.verdict for run in result.runs))
 
 
-def _detail(connection: "Connection", run_id: int) -> RunDetail:
-    from canary.store import runs
-
-    found = runs.details(connection, [run_id])
-    if not found:
-        raise UsageError(f"There is no run {run_id}", "`canary runs list` shows the ids.")
-    return found[0]
-
-
-def _print_detail(detail: RunDetail, payload: dict[str, Any], gpus: Sequence[str]) -> None:
-    import shlex
-
-    from canary.config.base import format_size
-
-    run, judgement, job = detail.run, detail.run.judgement, payload["job"]
+def _print_run(shown: operations.ShownRun) -> None:
+    detail, job = shown.detail, shown.job
+    run, judgement = detail.run, detail.run.judgement
     say(f"Run {run.id}: {run.verdict}  {' '.join(judgement.reasons)}".rstrip())
     facts = {
         "measured": f"{rfc3339(run.at)}, {run.source}" + (f", cell {run.cell}" if run.cell else ""),
         "probe": f"{run.probe} {run.rail}".rstrip() + f": {' '.join(filter(None, run.key[:-1]))}",
         "busbw": judgement.busbw and f"{judgement.busbw} GB/s at {run.key.sizes}",
-        "floor": judgement.floor and f"{judgement.floor} GB/s  {payload['floor_source'] or ''}",
+        "floor": judgement.floor and f"{judgement.floor} GB/s  {shown.floor_source}",
         "baseline": judgement.baseline_id
-        and f"{judgement.baseline} GB/s, limit {payload['baseline_limit']} "
+        and f"{judgement.baseline} GB/s, limit {round(judgement.baseline_limit or 0, 2)} "
         f"(baseline {judgement.baseline_id})",
         "path": "proven by NCCL's INFO lines" if judgement.proven else "not proven",
         "NCCL": run.nccl_version,
@@ -222,14 +140,9 @@ def _print_detail(detail: RunDetail, payload: dict[str, Any], gpus: Sequence[str
         known = (f"{name} {value}" for name, value in state._asdict().items() if value)
         lines.append(("node", ", ".join(known).removeprefix("name ")))
     lines += (("note", note) for note in detail.notes)
-    lines += (("GPUs", line) for line in gpus)
-    lines += (
-        (
-            "earlier",
-            f"{old['verdict']} {' '.join(old['reasons'])} until {rfc3339(old['replaced_at'])}",
-        )
-        for old in payload["earlier_verdicts"]
-    )
+    lines += (("GPUs", line) for line in (shown.gpus.lines() if shown.gpus else ()))
+    for at, old in shown.earlier:
+        lines.append(("earlier", f"{old.verdict} {' '.join(old.reasons)} until {rfc3339(at)}"))
     for name, value in lines:
         say(f"  {name:10} {value}".rstrip())
     if detail.rows:

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.inventory import inventory
-from canary.cli.output import exit_for, print_table, say
+from canary.cli.gate_output import print_finding
+from canary.cli.output import exit_for, print_table, say, warn
 from canary.cli.session import Session
+from canary.cluster.control import KubernetesControl
 from canary.errors import Exit
-
-if TYPE_CHECKING:
-    from canary.capacity.rules import Fit
-    from canary.gpu_health.health import Health
-    from canary.model.nodes import Node
+from canary.gpu_health.health import Health
+from canary.gpu_health.health import health as read_health
+from canary.gpu_health.rules.readings import faults_of, not_measured, remarks_on
+from canary.model.nodes import Node
+from canary.operations.silicon import health_json, quarantine_node, show_capacity
+from canary.report.capacity import sections
 
 app = typer.Typer()
 
@@ -43,18 +45,8 @@ def health(
 
     It exits 0 if all are healthy, 1 for a fault, and 3 if something needed is not measured.
     """
-    from canary.gpu_health.health import health as read_health
-    from canary.gpu_health.readings import gpu_json
-    from canary.operations.status import finding_json
-
     found = read_health(session.site, _nodes(session), cell, node or (), metrics or ())
-    payload = {
-        "verdict": found.verdict,
-        "gpus": [gpu_json(gpu) | {"verdict": found.verdict_of(gpu)} for gpu in found.gpus],
-        "unreported": found.unreported,
-        "findings": list(map(finding_json, found.findings)),
-    }
-    session.report(payload, lambda: _print_health(found, every))
+    session.report(health_json(found), lambda: _print_health(found, every))
     return exit_for(found.verdict)
 
 
@@ -76,19 +68,13 @@ def quarantine(
 
     It exits 1 if --drain left pods on the node, which stays quarantined.
     """
-    from canary.cluster.control import KubernetesControl
-    from canary.enforce.quarantine import quarantine as take_out
-
     limit = options.duration("--timeout", timeout)
-    control = KubernetesControl(session.api, session.config)
-    done = take_out(session.site, control, node, reason, uuid)
-    drained = None
-    if drain:
-        session.progress(f"{node} is cordoned; evicting its pods.")
-        drained = control.drain(node, session.clock, limit, session.progress)
+    control, drain_for = KubernetesControl(session.api, session.config), limit if drain else None
+    done = quarantine_node(session.site, control, node, reason, uuid, drain_for, warn)
+    drained = done.drained
 
     def show() -> None:
-        say(f"{node} is quarantined: {done.reason}")
+        say(f"{node} is quarantined: {done.record.reason}")
         if drained is None:
             say("Its pods still run. To evict them, add --drain.")
         elif drained.remaining:
@@ -98,8 +84,7 @@ def quarantine(
             say(f"It is drained. Pods evicted: {len(drained.evicted)}.")
         say(f"After the repair, run `canary gate node {node} --uncordon`.")
 
-    payload = {"node": node, **done.to_json(), "at": done.at}
-    session.report(payload | {"drain": drained and drained._asdict()}, show)
+    session.report(done, show)
     return Exit.FAIL if drained and drained.remaining else Exit.PASS
 
 
@@ -117,59 +102,29 @@ def capacity(
 
     With --fits it exits 0 for yes, 1 for no and 3 for unknown; otherwise 0.
     """
-    from canary.capacity.review import pool_json, review
-    from canary.capacity.rules import fit
-    from canary.report.capacity import sections
-
-    found = review(session.site, _nodes(session), cell, metrics or ())
-    fitting = fit(found.pools, fits) if fits else None
-    answer = _fit_json(fitting, fits) if fitting and fits else None
+    found = show_capacity(session.site, _nodes(session), cell, metrics or (), fits)
 
     def show() -> None:
-        for section in sections(session.site, found):
+        for section in sections(session.site, found.review):
             say(f"{section.title}. {section.text}".strip())
             if section.rows:
                 print_table([header.upper() for header in section.headers], section.rows)
             say()
-        if answer:
+        if answer := found.fits:
             say(f"Fits {fits}: {answer['answer']}. {answer['why']}")
 
-    payload = {
-        "at": found.at,
-        "pools": list(map(pool_json, found.pools)),
-        "gates": [gate.to_json() for gate in found.gates.values()],
-        "fits": answer,
-        "notes": found.notes,
-    }
-    session.report(payload, show)
-    return exit_for(fitting.verdict) if fitting else Exit.PASS
+    session.report(found, show)
+    return exit_for(found.verdict)
 
 
-def _nodes(session: Session) -> "Sequence[Node] | None":
-    nodes, why_not = inventory(session, None)
+def _nodes(session: Session) -> Sequence[Node] | None:
+    nodes, why_not = session.inventory()
     if why_not and session.config.pools:
-        session.progress(f"{why_not} Only the nodes that DCGM reports are counted.")
+        warn(f"{why_not} Only the nodes that DCGM reports are counted.")
     return nodes
 
 
-def _fit_json(fit: "Fit", gpus: int) -> dict[str, Any]:
-    pool, why = fit.pool, "The cluster's allocation is not known."
-    if pool and pool.allocation.free is not None:
-        why = (
-            f"The pool {pool.pool} of cell {pool.cell} has the most: {pool.allocation.free} free "
-            f"with no known fault, {pool.allocation.free_proven} of them proven."
-        )
-        if pool.allocation.free >= gpus > (pool.allocation.free_proven or 0):
-            why += " The others lack fresh passes or DCGM's readings."
-    answer = {"pass": "yes", "fail": "no"}.get(fit.verdict, "unknown")
-    place = {"cell": pool and pool.cell, "pool": pool and pool.pool}
-    return {"gpus": gpus, "answer": answer, **place, "why": why}
-
-
-def _print_health(found: "Health", every: bool) -> None:
-    from canary.cli.gate_output import print_finding
-    from canary.gpu_health.rules.readings import faults_of, not_measured, remarks_on
-
+def _print_health(found: Health, every: bool) -> None:
     rows = [
         (gpu.node, gpu.index, gpu.uuid, found.verdict_of(gpu), gpu.temperature, "; ".join(said))
         for gpu in found.gpus

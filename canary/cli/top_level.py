@@ -1,4 +1,4 @@
-"""The top-level commands. Each one's module is imported only if that command is asked for."""
+"""Loads a command's module only when it is asked for, so that --help needs no heavy library."""
 
 from importlib import import_module
 from typing import Any
@@ -6,31 +6,45 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-# In the order of the help.
-_COMMANDS_BY_MODULE = {
-    "demo": ("demo",),
-    "install": ("init", "manifests", "doctor"),
-    "run": ("run",),
-    "ingest": ("parse", "ingest"),
-    "runs": ("runs",),
-    "baseline": ("baseline",),
-    "gate": ("status", "waive", "gate"),
-    "drift": ("report", "drift"),
-    "silicon": ("health", "quarantine", "capacity"),
-    "serve": ("serve", "pause", "resume"),
-    "db": ("db",),
+# Each command's module under canary.cli, and its line in `canary --help`.
+_COMMANDS = {
+    "demo": ("demo", "Watch the whole job on simulated cells."),
+    "init": ("install", "Draft a configuration from the cluster's nodes."),
+    "manifests": ("install", "Print the install for this configuration."),
+    "doctor": ("install", "Check everything that a run needs."),
+    "run": ("run", "Probe idle nodes now, and wait for the conclusion."),
+    "parse": ("ingest", "Read logs of nccl-tests and store nothing."),
+    "ingest": ("ingest", "Store and judge logs made elsewhere."),
+    "runs": ("runs", "Look through stored runs."),
+    "baseline": ("baseline", "Learn, approve and share baselines."),
+    "status": ("status", "Show open findings, and each cell's fresh evidence."),
+    "waive": ("status", "Excuse a finding, a node or a port from the gates."),
+    "gate": ("gate", "Decide whether a cell may grow, or a node may return."),
+    "report": ("drift", "Write the weekly review as one HTML file."),
+    "drift": ("drift", "Show what changed over time, when and why."),
+    "health": ("silicon", "Show what DCGM says of the GPUs."),
+    "quarantine": ("silicon", "Cordon and label a node."),
+    "capacity": ("silicon", "Show each pool's headroom and what binds it."),
+    "serve": ("serve", "Run the scheduler."),
+    "pause": ("status", "Launch no probe until `canary resume`."),
+    "resume": ("status", "Launch probes again."),
+    "db": ("db", "Upgrade, back up, prune and export the store."),
 }
 
 
 class Commands(TyperGroup):
     def list_commands(self, _context: Any) -> list[str]:
-        return [name for names in _COMMANDS_BY_MODULE.values() for name in names]
+        return list(_COMMANDS)
+
+    def format_commands(self, _context: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def get_command(self, context: Any, name: str) -> Any:
         if name not in self.commands:
-            its_own = [module for module, names in _COMMANDS_BY_MODULE.items() if name in names]
-            # For a name that is mistyped, all of them, so that the nearest is suggested.
-            for module in its_own or _COMMANDS_BY_MODULE:
+            # A mistyped name loads them all, so that the nearest is suggested.
+            wanted = [_COMMANDS[name]] if name in _COMMANDS else _COMMANDS.values()
+            for module in {module for module, _ in wanted}:
                 # Typer passes the way to format help from the outermost group inward.
                 outer = typer.Typer(rich_markup_mode=self.rich_markup_mode)
                 outer.add_typer(import_module(f"canary.cli.{module}").app)

@@ -1,4 +1,4 @@
-"""How a request to the API server can fail. Importing this does not load the client."""
+"""How a request to the API server can fail."""
 
 from canary.errors import ClusterError
 from canary.model.control import RefusedError
@@ -19,9 +19,6 @@ class ApiError(RefusedError):
         super().__init__(f"The Kubernetes API server answered {status}: {message}", remedy)
         self.status = status
         self.message = message
-
-    def __reduce__(self) -> tuple[type["ApiError"], tuple[int, str, str]]:
-        return type(self), (self.status, self.message, self.remedy)
 
 
 class ForbiddenError(ApiError):

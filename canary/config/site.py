@@ -13,6 +13,7 @@ from canary.config.install import Install
 from canary.config.launching import Timeouts
 from canary.config.pools import Pool
 from canary.config.prometheus import Prometheus
+from canary.config.reading import read_settings
 from canary.config.scheduling import Flaps, Join, Limits, Nightly
 from canary.config.silicon import Capacity, Silicon
 from canary.config.skus import CatalogSettings
@@ -80,6 +81,4 @@ def load_config(path: Path | None) -> Config:
     """The defaults where no file is named: commands that need no cluster work without one."""
     if path is None:
         return Config()
-    from canary.config.reading import read_settings
-
     return read_settings(path, Config)

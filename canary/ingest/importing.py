@@ -1,21 +1,32 @@
 """Stores and judges logs that were made elsewhere."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from canary.drift import gate as drift_gate
-from canary.ingest.batches import BATCH_RUNS, Batch, Entry, ReadRun, judged_batches
+from canary.errors import InputError
 from canary.ingest.labels import LogLabels
 from canary.ingest.rejudge import review_cells_of, stored_context
-from canary.inputs.files import Unread, display_name
+from canary.ingest.storable import StorableLog, read_storable
+from canary.inputs.files import Found, Unread
 from canary.model.baselines import Baseline
-from canary.model.runs import Run, RunDetail, SeriesKey
+from canary.model.runs import Run, RunDetail, SeriesKey, Source
+from canary.model.table import ParsedRun, Row
 from canary.site import Site
 from canary.store import baselines, recording, runs
 from canary.store.database import Connection
+from canary.store.recording import Judged, fingerprint
+from canary.verdicts.rules.identify import Context
 from canary.verdicts.rules.judge import judge
+
+# A transaction stays short enough for the scheduler's writes to get their turn.
+BATCH_RUNS = 500
+_BATCH_BYTES = 32 << 20
+
+_Baselines = Mapping[SeriesKey, Baseline]
 
 
 class Ingested(NamedTuple):
@@ -25,48 +36,98 @@ class Ingested(NamedTuple):
     is_new: bool
 
 
-@dataclass(slots=True)
-class IngestResult:
-    runs: list[Ingested] = field(default_factory=list)
-    unread: Unread = field(default_factory=Unread)
+class _ReadRun(NamedTuple):
+    file: str
+    labels: LogLabels
+    parsed: ParsedRun
+    judged: Judged
 
 
-def ingest(site: Site, entries: Sequence[Entry], show_done: Callable[[int], None]) -> IngestResult:
-    """Each batch is stored whole, so after an interruption the same command finishes the job."""
-    result, done = IngestResult(), 0
+def import_logs(
+    site: Site,
+    entries: Sequence[tuple[Found, LogLabels]],
+    unread: Unread,
+    on_progress: Callable[[int, int], None],
+) -> list[Ingested]:
+    """Every run in these files, as stored. A file that gives none is added to `unread`.
+
+    Each batch is stored whole, so after an interruption the same command finishes the job.
+    """
     with site.store.read() as connection:
         in_force = baselines.in_force(connection)
-    with closing(judged_batches(site, entries, in_force)) as batches:
-        for batch in batches:
-            if batch.runs:
-                result.runs += _store(site, entries, batch, in_force)
-            result.unread.problems += batch.unread.problems
-            result.unread.skipped += batch.unread.skipped
-            done += batch.files
-            show_done(done)
-    review_cells_of(site, [each.run for each in result.runs])
+    ingested: list[Ingested] = []
+    batch: list[_ReadRun] = []
+    log_bytes = 0
+    for done, (found, labels) in enumerate(entries, 1):
+        try:
+            log = read_storable(found.path)
+        except InputError as error:
+            unread.add(found, error)
+        else:
+            if not log.runs:
+                unread.add(found)
+            batch += _judge_log(site, log, labels, in_force)
+            log_bytes += len(log.packed.body)
+        if batch and (
+            len(batch) >= BATCH_RUNS or log_bytes >= _BATCH_BYTES or done == len(entries)
+        ):
+            ingested += _store(site, batch, in_force)
+            batch, log_bytes = [], 0
+        on_progress(done, len(entries))
+    review_cells_of(site, [each.run for each in ingested])
     # For a few logs it would double the time, and a script may be ingesting them one by one.
-    if len(result.runs) > BATCH_RUNS:
-        drift_gate.prepare(site, (each.run.cell for each in result.runs))
-    return result
+    if len(ingested) > BATCH_RUNS:
+        drift_gate.prepare(site, (each.run.cell for each in ingested))
+    return ingested
 
 
-def _store(
-    site: Site, entries: Sequence[Entry], batch: Batch, in_force: Mapping[SeriesKey, Baseline]
-) -> list[Ingested]:
+def _judge_log(
+    site: Site, log: StorableLog, labels: LogLabels, in_force: _Baselines
+) -> Iterator[_ReadRun]:
+    now = site.clock.now()
+    repeats: Counter[bytes] = Counter()
+    for position, parsed in enumerate(log.runs):
+        context = labels.over(Context(min(parsed.started_at or now, now), Source.INGEST), parsed)
+        detail = replace(judge(parsed, context, site.catalog, in_force), log_position=position)
+        identity = _identity(parsed, labels, detail.run, log.packed.digest)
+        repeats[identity] += 1
+        mark = fingerprint(identity.hex(), repeats[identity])
+        yield _ReadRun(log.packed.name, labels, parsed, Judged(mark, detail, log.packed))
+
+
+def _identity(parsed: ParsedRun, labels: LogLabels, run: Run, log_digest: bytes) -> bytes:
+    """A digest that is the same for this run in a quoted or a longer log.
+
+    It rests on the table, since no two runs print the same times. Stores hold it, so it is fixed.
+    """
+    content = _packed(parsed.rows) if parsed.rows else log_digest
+    ending = (parsed.collective, parsed.gpu, parsed.complete, parsed.avg_busbw, parsed.failure)
+    at = labels.at or parsed.started_at
+    return fingerprint(content.hex(), ending, at, sorted(run.nodes), labels.rail)
+
+
+def _packed(rows: Sequence[Row]) -> bytes:
+    parts = []
+    for row in rows:
+        parts.append(f"{row.size_bytes} {row.dtype} {row.redop}".encode())
+        for time_us, algbw, busbw, wrong in row.halves:
+            parts.append(struct.pack("<4d", time_us, algbw, busbw, -1 if wrong is None else wrong))
+    return b"".join(parts)
+
+
+def _store(site: Site, batch: Sequence[_ReadRun], in_force: _Baselines) -> list[Ingested]:
     ingested = []
     with site.store.write() as connection:
-        saved = recording.save(connection, [each.judged for each in batch.runs], site.clock.now())
+        saved = recording.save(connection, [each.judged for each in batch], site.clock.now())
         known = {each.id for each in saved if not each.is_new}
         stored = {each.run.id: each for each in runs.details(connection, known)} if known else {}
-        for read, (run_id, is_new) in zip(batch.runs, saved, strict=True):
-            found, labels = entries[read.entry]
+        for read, (run_id, is_new) in zip(batch, saved, strict=True):
             detail = read.judged.detail
             if not is_new:
-                detail = _relabelled(site, connection, stored[run_id], read, labels, in_force)
+                detail = _relabelled(site, connection, stored[run_id], read, in_force)
                 stored[run_id] = detail
             run = detail.run._replace(id=run_id)
-            ingested.append(Ingested(run, detail.notes, display_name(found.path), is_new))
+            ingested.append(Ingested(run, detail.notes, read.file, is_new))
     return ingested
 
 
@@ -75,20 +136,14 @@ def _labelling(run: Run) -> tuple[object, ...]:
 
 
 def _relabelled(
-    site: Site,
-    connection: Connection,
-    stored: RunDetail,
-    again: ReadRun,
-    labels: LogLabels,
-    in_force: Mapping[SeriesKey, Baseline],
+    site: Site, connection: Connection, stored: RunDetail, again: _ReadRun, in_force: _Baselines
 ) -> RunDetail:
-    """A run that comes again with another SKU, fabric or cell is corrected, not doubled."""
+    """The stored run, corrected in place if it has come again with another SKU, fabric or cell."""
     if _labelling(again.judged.detail.run) == _labelling(stored.run):
         return stored
-    parsed = again.parsed()
-    labels = replace(labels, nodes=())  # the same nodes, perhaps in another order
-    context = labels.over(stored_context(stored, parsed), parsed)
-    fresh = judge(parsed, context, site.catalog, in_force)
+    labels = replace(again.labels, nodes=())  # the same nodes, perhaps in another order
+    context = labels.over(stored_context(stored, again.parsed), again.parsed)
+    fresh = judge(again.parsed, context, site.catalog, in_force)
     if _labelling(fresh.run) == _labelling(stored.run):
         return stored
     corrected = replace(stored, run=fresh.run._replace(id=stored.run.id), notes=fresh.notes)

@@ -3,7 +3,6 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from canary.nccl.secrets import scrub_blocks
 from canary.store.logs import PackedLog
 
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
-_SHORT_LOG = 16 << 10
 
 
 class StorableLog(NamedTuple):
@@ -25,12 +23,8 @@ class StorableLog(NamedTuple):
 
 
 def read_storable(path: Path) -> StorableLog:
-    """Scrub, compress and parse in one pass. What is parsed is what is stored."""
-    scrubbed = scrub_blocks(read_blocks(path))
-    first = next(scrubbed, "")
-    # Clearing zlib's usual tables takes longer than compressing a short log.
-    memory = 4 if len(first) < _SHORT_LOG else zlib.DEF_MEM_LEVEL
-    compressor = zlib.compressobj(wbits=_GZIP_FRAMING, memLevel=memory)
+    """The log's runs, and its scrubbed text compressed. One pass makes both, so they agree."""
+    compressor = zlib.compressobj(wbits=_GZIP_FRAMING)
     digest, parts = hashlib.sha256(), []
 
     def keeping(blocks: Iterable[str]) -> Iterator[str]:
@@ -42,6 +36,6 @@ def read_storable(path: Path) -> StorableLog:
             parts.append(compressor.compress(data))
             yield block
 
-    runs = parse_blocks(keeping(chain([first], scrubbed)))
+    runs = parse_blocks(keeping(scrub_blocks(read_blocks(path))))
     body = b"".join([*parts, compressor.flush()])
     return StorableLog(runs, PackedLog(digest.digest(), display_name(path), body))

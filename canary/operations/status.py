@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from canary.errors import UsageError
 from canary.findings.rules.port_histories import Record
@@ -24,9 +24,8 @@ from canary.store import findings, runs
 _NO_PASS = (gaps.UNTESTED, gaps.FAILED, gaps.IN_DOUBT)
 
 
-@dataclass(frozen=True, slots=True)
-class Coverage:
-    """Each node is in one of `covered`, `failing`, `stale` and `untested`."""
+class Coverage(NamedTuple):
+    """A cell's nodes, each counted in one of `covered`, `failing`, `stale` and `untested`."""
 
     cell: str
     nodes: int
@@ -39,8 +38,8 @@ class Coverage:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
-    """Failures that are neither answered nor enough to blame anything: "cannot tell"."""
+class UnexplainedFailure:
+    """Failed runs that no later pass has cleared, and that are too few to blame anything."""
 
     cell: str
     nodes: tuple[str, ...]
@@ -55,17 +54,17 @@ class Status:
     cells: Sequence[Coverage]
     findings: Sequence[Finding]
     waived: Sequence[tuple[Finding, Waiver]]
-    unexplained_failures: Sequence[Doubt]
+    unexplained_failures: Sequence[UnexplainedFailure]
     inventory: bool  # False: only the nodes and probes in the store are counted
     scheduler: SchedulerState
     silicon: str
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "cells": [asdict(coverage) for coverage in self.cells],
+            "cells": [coverage._asdict() for coverage in self.cells],
             "findings": [finding_json(finding) for finding in self.findings],
             "waived": [finding_json(f) | {"waiver": waiver_json(w)} for f, w in self.waived],
-            "doubts": [asdict(doubt) for doubt in self.unexplained_failures],
+            "doubts": [asdict(each) for each in self.unexplained_failures],
             "inventory": self.inventory,
             "scheduler": self.scheduler.to_json(),
             "silicon": self.silicon,
@@ -90,7 +89,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = None) -> Status:
-    """`nodes` is the inventory, where there is one."""
+    """Coverage and findings, of one cell or all. Without `nodes`, only stored nodes count."""
     with site.store.read() as connection:
         known = {
             *runs.cells(connection),
@@ -110,7 +109,7 @@ def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = N
         seen = survey(site, name, {node.name for node in members or ()})
         found |= {f.id: (f, waiver_of(f, seen.waivers)) for f in seen.findings}
         cells.append(_coverage(site, name, members, seen))
-        unexplained_failures += _doubts(name, seen)
+        unexplained_failures += _unexplained_failures(name, seen)
     with site.store.read() as connection:
         # The review of a later cell may have taken over a finding of an earlier one.
         still_open = [found[f.id] for f in findings.open_findings(connection) if f.id in found]
@@ -162,7 +161,7 @@ def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: CellS
     )
 
 
-def _doubts(cell: str, seen: CellSurvey) -> list[Doubt]:
+def _unexplained_failures(cell: str, seen: CellSurvey) -> list[UnexplainedFailure]:
     named = by_node(seen.findings)
     groups: dict[tuple[str, str, tuple[int, ...]], list[Record]] = {}
     for name in sorted(seen.measured):
@@ -175,7 +174,7 @@ def _doubts(cell: str, seen: CellSurvey) -> list[Doubt]:
                     record
                 )
     return [
-        Doubt(
+        UnexplainedFailure(
             cell,
             tuple(record.node for record in records),
             probe,

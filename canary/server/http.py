@@ -1,11 +1,7 @@
 """Runs the scheduler with its HTTP server, until a signal ends both."""
 
-import asyncio
-import gc
-import os
 import signal
 import socket
-import sys
 import threading
 from concurrent.futures import Future
 from queue import SimpleQueue
@@ -13,22 +9,15 @@ from queue import SimpleQueue
 import uvicorn
 
 from canary import service_log
-from canary.errors import Exit, UsageError
+from canary.errors import UsageError
 from canary.server.routes import application
 from canary.server.service import Service
 from canary.server.webhook import read_token
 from canary.version import __version__
 
-# Kubernetes allows 30 s. Work that takes longer is abandoned, which is as safe as any crash.
+# Kubernetes allows 30 s. Work that takes longer is abandoned, which is as safe as any crash:
+# every thread that does it is a daemon.
 _STOP_WITHIN_S = 15
-
-
-class _RestingServer(uvicorn.Server):
-    """Uvicorn's own loop wakes ten times a second, a tenth of all that an idle scheduler spends."""
-
-    async def main_loop(self) -> None:
-        while not await self.on_tick(0):
-            await asyncio.sleep(1)
 
 
 def listen_on(address: str) -> socket.socket:
@@ -50,9 +39,6 @@ def serve(service: Service, listener: socket.socket) -> None:
     if token_file := site.config.flaps.webhook_token_file:
         read_token(token_file)
     service_log.log_as_json()
-    # Unlike a short command, this process must collect: every diagnosis leaves cycles behind.
-    gc.freeze()
-    gc.set_threshold(20_000, 5, 5)
     settings = uvicorn.Config(
         application(service),
         log_config=None,
@@ -62,7 +48,7 @@ def serve(service: Service, listener: socket.socket) -> None:
         ws="none",
         timeout_graceful_shutdown=2,
     )
-    server, outcome = _RestingServer(settings), Future[None]()
+    server, outcome = uvicorn.Server(settings), Future[None]()
     ending = SimpleQueue[None]()  # Unlike an Event, it is safe in a signal handler.
 
     def schedule() -> None:
@@ -92,6 +78,5 @@ def serve(service: Service, listener: socket.socket) -> None:
         outcome.result(_STOP_WITHIN_S)
     except TimeoutError:
         service_log.warning("stopped", note="A step was cut short; the next start repeats it.")
-        sys.stderr.flush()
-        os._exit(Exit.PASS)
-    service_log.info("stopped")
+    else:
+        service_log.info("stopped")

@@ -25,7 +25,7 @@ _LONGEST_WAIT_S = 30
 
 @dataclass(frozen=True, slots=True)
 class _Paths:
-    """Relative, so that the pages also work under a proxy's prefix."""
+    """Links between pages. They are relative, so that they work under a proxy's prefix."""
 
     root: str
 

@@ -43,7 +43,7 @@ class MetricsPage:
             return page
 
     def collect(self) -> Iterator[Metric]:
-        """With the store away, the scheduler's own health is still told."""
+        """The store's metrics if it answers, and the scheduler's own in any case."""
         nodes, stored = self._service.fleet.last_known(), []
         with self._service.parts.attempt("metrics"):
             stored = list(self._from_store(nodes))
@@ -125,6 +125,6 @@ def _single(name: str, about: str, value: float) -> Metric:
 
 
 def _by_cell(name: str, about: str, cells: Iterable[str], counts: Mapping[str, int]) -> Metric:
-    """With a zero for each other cell, so that a rule can tell none from no data."""
+    """A gauge by cell, with zeros too, so that an alert rule can tell none from no data."""
     samples = [([cell], counts.get(cell, 0)) for cell in sorted({*cells, *counts})]
     return _gauge(name, about, ["cell"], samples)

@@ -1,4 +1,4 @@
-"""Keeps one part's failure from stopping the others, and remembers it for those who watch."""
+"""Keeps one part's failure from stopping the others, and remembers it for /readyz and /metrics."""
 
 import threading
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Parts:
 
     @contextmanager
     def attempt(self, part: str) -> Iterator[None]:
-        """A lasting error is logged once, not at every turn."""
+        """Run the block and record its error in place of raising it. Only a change is logged."""
         problem, bug = "", None
         try:
             yield

@@ -1,6 +1,5 @@
 """The scheduler's routes. None of them launches a probe or changes a node by itself."""
 
-import json
 import threading
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -11,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from canary.clock import rfc3339
 from canary.errors import CanaryError, UsageError
-from canary.gates import cell as gates
 from canary.gates.last_decision import last_node_decision
 from canary.model.decisions import Decision
+from canary.operations import Reply, json_text
+from canary.operations.gates import gate_cell
 from canary.operations.status import status
 from canary.server import live
 from canary.server.metrics import MetricsPage
@@ -27,14 +26,14 @@ _PARTS_PER_CHUNK = 256  # The page of a large fleet is never in memory twice.
 
 
 def application(service: Service) -> Starlette:
-    answers = _Answers(service)
+    handlers = _Handlers(service)
     routes = [
-        Route("/healthz", answers.healthz),
-        Route("/readyz", answers.readyz),
-        Route("/metrics", answers.metrics),
-        Route("/api/v1/status", answers.status),
-        Route("/api/v1/gates/cell/{name}", answers.cell_gate),
-        Route("/api/v1/gates/node/{name}", answers.node_gate),
+        Route("/healthz", handlers.healthz),
+        Route("/readyz", handlers.readyz),
+        Route("/metrics", handlers.metrics),
+        Route("/api/v1/status", handlers.status),
+        Route("/api/v1/gates/cell/{name}", handlers.cell_gate),
+        Route("/api/v1/gates/node/{name}", handlers.node_gate),
         Route("/api/v1/alerts", webhook(service), methods=["POST"]),
         *live.routes(service.site, service.fleet),
     ]
@@ -44,7 +43,7 @@ def application(service: Service) -> Starlette:
     return app
 
 
-class _Answers:
+class _Handlers:
     def __init__(self, service: Service) -> None:
         self._service, self._site = service, service.site
         self._page = MetricsPage(service)
@@ -72,13 +71,15 @@ class _Answers:
     def status(self, request: Request) -> Response:
         cell = request.query_params.get("cell")
         with self._one_at_a_time:
-            return _json(status(self._site, cell, self._service.fleet.nodes()).to_json())
+            return _json(status(self._site, cell, self._service.fleet.nodes()))
 
     def cell_gate(self, request: Request) -> Response:
-        cell = self._require_cell(request.path_params["name"])
+        cell = request.path_params["name"]
         with self._one_at_a_time:
-            decision = gates.decide_cell(self._site, cell, self._service.fleet.nodes())
-            return _decision(gates.record(self._site, decision, unless_same=True))
+            nodes = self._service.fleet.nodes()
+            if all(node.cell != cell for node in nodes):
+                raise UsageError(f"The pools have no cell named {cell!r}", "See /api/v1/status.")
+            return _decision(gate_cell(self._site, cell, nodes, polled=True))
 
     def node_gate(self, request: Request) -> Response:
         name = request.path_params["name"]
@@ -88,27 +89,20 @@ class _Answers:
         self._service.require_changes_recorded()
         return _decision(last_node_decision(self._site, node))
 
-    def _require_cell(self, cell: str) -> str:
-        if all(node.cell != cell for node in self._service.fleet.nodes()):
-            raise UsageError(f"The pools have no cell named {cell!r}", "See /api/v1/status.")
-        return cell
-
 
 def _decision(decision: Decision) -> Response:
-    return _json(decision.to_json(), _STATUS_OF.get(decision.decision, 503))
+    return _json(decision, _STATUS_OF.get(decision.decision, 503))
 
 
 def _json(
-    payload: Mapping[str, Any], code: int = 200, headers: Mapping[str, str] | None = None
+    answer: Reply | Mapping[str, Any], code: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    text = json.dumps(payload, default=rfc3339, allow_nan=False)
-    return Response(
-        text, code, {"Cache-Control": "no-store", **(headers or {})}, "application/json"
-    )
+    headers = {"Cache-Control": "no-store", **(headers or {})}
+    return Response(json_text(answer), code, headers, "application/json")
 
 
 def _fail(_: Request, error: Exception) -> Response:
-    """Our own trouble is a 5xx, which is the only kind that Alertmanager tries again."""
+    """The error as JSON. Our own trouble is a 5xx, since Alertmanager retries only those."""
     if isinstance(error, HTTPException):
         payload = {"error": {"cause": error.detail, "remedy": ""}}
         return _json(payload, error.status_code, error.headers)

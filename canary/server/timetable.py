@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from threading import Thread
 
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
@@ -18,14 +19,22 @@ class Timetable:
             timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True}
         )
         self._last_time: datetime | None = None
+        self._turns: dict[str, Thread] = {}
 
     @property
     def running(self) -> bool:
         return bool(self._scheduler.running)
 
     def add(self, part: str, work: Callable[[], None], trigger: BaseTrigger) -> None:
-        """Its first turn comes at the start."""
-        self._scheduler.add_job(work, trigger, id=part, next_run_time=datetime.now(UTC))
+        """Its first turn comes at the start. A turn is skipped while the last one still runs."""
+
+        def begin() -> None:
+            # On one of APScheduler's own threads, a stuck turn would keep the process alive.
+            if part not in self._turns or not self._turns[part].is_alive():
+                self._turns[part] = Thread(target=work, name=part, daemon=True)
+                self._turns[part].start()
+
+        self._scheduler.add_job(begin, trigger, id=part, next_run_time=datetime.now(UTC))
 
     def start(self) -> None:
         self._scheduler.start()
@@ -33,13 +42,15 @@ class Timetable:
     def stop(self) -> None:
         if self.running:
             self._scheduler.shutdown()
+        for turn in self._turns.values():
+            turn.join()
 
     def hasten(self, part: str) -> None:
         if self.running:
             self._scheduler.modify_job(part, next_run_time=datetime.now(UTC))
 
     def keep_time(self, now: datetime) -> None:
-        """After the clock steps back, every part would otherwise wait for it to catch up."""
+        """Run every part now if the clock has stepped back, or each would wait for it."""
         before, self._last_time = self._last_time, now
         if before and now < before:
             for job in self._scheduler.get_jobs():

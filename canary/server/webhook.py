@@ -33,7 +33,7 @@ class _Notification(BaseModel):
 
 
 def read_token(path: Path) -> bytes:
-    """At every request, so that it can be rotated."""
+    """The webhook's token. It is read at every request, so that it can be rotated."""
     remedy = "Check `flaps.webhookTokenFile`."
     try:
         token = path.read_bytes().strip()
@@ -83,7 +83,7 @@ def _authorise(request: Request, token_file: Path | None) -> None:
 
 
 async def _body(request: Request) -> bytes:
-    """Counted as it comes, since a chunked body declares no length."""
+    """The body, up to MAX_BODY. It is counted as it comes, since chunks declare no length."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -30,16 +29,11 @@ _as_json = json.JSONEncoder(default=str).encode
 
 
 class Judged(NamedTuple):
-    """A run that is ready to store. Making it needs no transaction, and it pickles quickly."""
+    """A run that is ready to store."""
 
     fingerprint: bytes
-    detail: RunDetail  # `sizes` and `log` stand for its rows and its log_id
-    sizes: list[list[Any]]  # the rows, as they are stored
-    log: logs.PackedLog | None
-
-    @classmethod
-    def of(cls, mark: bytes, detail: RunDetail, log: logs.PackedLog | None = None) -> "Judged":
-        return cls(mark, replace(detail, rows=()), sizes.encode(detail.rows), log)
+    detail: RunDetail
+    log: logs.PackedLog | None = None
 
 
 class SavedRun(NamedTuple):
@@ -90,7 +84,9 @@ def _insert(connection: Connection, new: Sequence[Judged], now: datetime) -> dic
     rows = _rows(connection, [each.detail for each in new])
     for row, each in zip(rows, new, strict=True):
         log_id = next(log_ids) if each.log else None
-        row.update(fingerprint=each.fingerprint, sizes=each.sizes, log_id=log_id)
+        row.update(
+            fingerprint=each.fingerprint, sizes=sizes.encode(each.detail.rows), log_id=log_id
+        )
     bulk.insert(connection, runs, rows)
     ids = _ids_by_fingerprint(connection, new)
     _link_nodes(connection, {ids[each.fingerprint]: each.detail.run for each in new})

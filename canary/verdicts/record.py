@@ -50,7 +50,7 @@ def judge_outcome(
         detail = judge(parsed, context, catalog, baselines)
         said = (scrub(output.detail),) if output.detail else ()
         judged.append(
-            Judged.of(
+            Judged(
                 recording.fingerprint(job.name, measurement.name),
                 replace(detail, job_id=queued.id, notes=(*said, *detail.notes)),
                 logs.pack(text, f"{job.name}/{measurement.name}") if text else None,

@@ -25,7 +25,7 @@ def test_help_loads_no_heavy_library():
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "Usage: canary" in loaded
-    assert not {"sqlalchemy", "pydantic", "kubernetes", "numpy", "httpx"} & set(loaded.split())
+    assert not {"sqlalchemy", "kubernetes", "numpy", "httpx"} & set(loaded.split())
 
 
 def test_the_help_lists_the_commands_that_the_modules_have():

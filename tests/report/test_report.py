@@ -62,7 +62,7 @@ def world(tmp_path_factory):
         acknowledge(site, HOSTILE, HOSTILE, HOSTILE)
         with store.write() as connection:
             (detail,) = details_of(histories[3], np.arange(1), None)
-            judged = recording.Judged.of(b"x", detail, logs.pack(f"raw {HOSTILE}", HOSTILE))
+            judged = recording.Judged(b"x", detail, logs.pack(f"raw {HOSTILE}", HOSTILE))
             ((run_id, _),) = recording.save(connection, [judged], now)
             finding = Finding(
                 Kind.PORT, Origin.FLAP, "flapping", HOSTILE, (BAD_NODE,), "c", HOSTILE, HOSTILE, now

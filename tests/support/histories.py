@@ -161,7 +161,7 @@ def save(site, history, nights=slice(None)):
 
 
 def save_details(store, by_fingerprint):
-    judged = [recording.Judged.of(*each) for each in by_fingerprint.items()]
+    judged = [recording.Judged(*each) for each in by_fingerprint.items()]
     with store.write() as connection:
         recording.save(connection, judged, START)
 

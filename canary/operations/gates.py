@@ -1,0 +1,76 @@
+"""The cell gate and the node gate. Each answers with its recorded Decision."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from canary.cluster.api import Api
+from canary.cluster.control import KubernetesControl
+from canary.cluster.inventory import ClusterFleet
+from canary.dispatch.foreground import Errand
+from canary.enforce import returning
+from canary.gates import cell as gates
+from canary.launch.kubernetes.launcher import KubernetesLauncher
+from canary.model.decisions import Decision
+from canary.model.nodes import Node
+from canary.operations import Tell
+from canary.operations.probing import probe_and_act, tell_of_step
+from canary.planning.selection import Selection
+from canary.site import Site
+
+
+def gate_cell(
+    site: Site, cell: str, nodes: Sequence[Node] | None, why_none: str = "", *, polled: bool = False
+) -> Decision:
+    """The decision on the stored evidence. If `polled`, the same answer is not recorded again."""
+    return gates.record(site, gates.decide_cell(site, cell, nodes, why_none), unless_same=polled)
+
+
+def probe_gaps(
+    site: Site, api: Api, cell: str, timeout: timedelta, tell: Tell, *, wait: bool
+) -> None:
+    """Probe what the cell's gate lacks, until nothing is left or the time is up."""
+    fleet, deadline = ClusterFleet(api, site.config, cell), site.clock.now() + timeout
+    for targets in gates.gaps_to_fill(site, cell, fleet):
+        errand = Errand(targets, timeout=deadline - site.clock.now(), patient=wait)
+        if probe_and_act(site, api, fleet, errand, tell).trouble or site.clock.now() >= deadline:
+            return
+
+
+def gate_node(
+    site: Site,
+    api: Api,
+    name: str,
+    timeout: timedelta,
+    metrics: Sequence[Path],
+    tell: Tell,
+    *,
+    uncordon: bool,
+) -> Decision:
+    """The decision on new probes of the node, which is released if they pass."""
+    nodes = ClusterFleet(api, site.config).nodes()
+    Selection(nodes=[name]).targets(site.config, nodes)  # Refuses an unknown name.
+    node = next(each for each in nodes if each.name == name)
+    idle = [n for n in nodes if (n.cell, n.pool, n.obstacle) == (node.cell, node.pool, None)]
+    if node.obstacle or idle == [node]:
+        what = f"{name} ({node.obstacle})" if node.obstacle else "an idle partner"
+        tell(f"Waiting up to {timeout} for {what}. {node.obstacle_detail}".rstrip())
+    return returning.gate_node(
+        site,
+        KubernetesControl(api, site.config),
+        ClusterFleet(api, site.config, node.cell),
+        KubernetesLauncher(api, site.config, site.clock, site.store.id),
+        node,
+        uncordon=uncordon,
+        timeout=timeout,
+        metrics_files=metrics,
+        on_tick=lambda tick: tell_of_step(tell, tick),
+    )
+
+
+class DecisionList(NamedTuple):
+    decisions: Sequence[Decision]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"decisions": [each.to_json() for each in self.decisions]}
