@@ -1,7 +1,7 @@
 """Reads a YAML file into settings, so that a mistake is reported with its key and line."""
 
-import codecs
 import difflib
+import io
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from canary.errors import ConfigError
+from canary.text import decoded, plain
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -27,11 +28,12 @@ def read_settings(path: Path, model: type[_Model]) -> _Model:
         raise ConfigError(f"Cannot read {path}: {error.strerror}", "Check the path.") from None
     if len(raw) > _MAX_BYTES:
         raise ConfigError(f"{path} is larger than 16 MiB", "Check that it is the right file.")
-    return parse_settings(_decode(raw), model, str(path))
+    with decoded(io.BytesIO(raw)) as text:
+        return parse_settings(text.read(), model, str(path))
 
 
 def parse_settings(text: str, model: type[_Model], origin: str) -> _Model:
-    loader = _LOADER(text)
+    loader = _LOADER(_without_markdown(text))
     try:
         root = loader.get_single_node()
         _refuse_repeated_keys(root, origin, set())
@@ -50,26 +52,16 @@ def parse_settings(text: str, model: type[_Model], origin: str) -> _Model:
         raise ConfigError("\n".join(mistakes)) from None
 
 
-def _decode(raw: bytes) -> str:
-    """Undo what editors, PowerShell and chat windows do to a text file."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", "replace")
-    elif b"\0" in raw[:2]:
-        text = raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", "replace")
-    text = re.sub("[\u00a0\u2007\u202f]", " ", re.sub(r"\r\n?", "\n", text))
-    text = re.sub(r"\x1b\[[0-9;]*m|[\u200b\ufeff\x1a]", "", text)
+def _without_markdown(text: str) -> str:
+    """The YAML without the quoting, fence and indentation that pasting from a chat adds."""
+    text = plain(text).replace("\x1a", "")
     if all(line.startswith(">") for line in text.split("\n") if line.strip()):
         text = re.sub(r"^> ?", "", text, flags=re.MULTILINE)
     return textwrap.dedent(_FENCE.sub("", text))
 
 
 def _refuse_repeated_keys(node: yaml.Node | None, origin: str, visited: set[int]) -> None:
-    """YAML would keep the last one in silence, and with it lose a rail or a pool."""
+    """Raises for a repeated key: PyYAML would keep only the last, and lose a rail or a pool."""
     if id(node) in visited:
         return
     visited.add(id(node))

@@ -1,6 +1,5 @@
 """Finds and opens files as people save them: compressed, re-encoded, in folders or in a pipe."""
 
-import codecs
 import gzip
 import os
 import stat
@@ -12,11 +11,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 from canary.errors import InputError
 from canary.nccl import limits
-from canary.nccl.text import clean_blocks
+from canary.nccl.parse import clean_blocks
+from canary.text import decoded
 
 STANDARD_INPUT = Path("-")
 _NO_RUN = "It holds no output of nccl-tests or rccl-tests. Check that it is the right file."
@@ -27,12 +27,6 @@ _ARCHIVES = {
     b"BZh9": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
-}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark begins it
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -56,7 +50,7 @@ class Unread:
     skipped: list[str] = field(default_factory=list)
 
     def add(self, found: Found, error: InputError | None = None) -> None:
-        """Without an error, the file was read and held no run."""
+        """Record a file that could not be read or, with no error, that held no run."""
         name = display_name(found.path)
         if error or found.must_hold_a_run:
             self.problems.append(Problem(name, str(error or _NO_RUN)))
@@ -75,23 +69,24 @@ def display_name(path: Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def read_blocks(path: Path) -> Iterator[str]:
-    """The file's text, as `clean_blocks` yields it."""
-    return clean_blocks(_decoded(_chunks(path)))
+def read_blocks(path: Path, most_bytes: int | None = None) -> Iterator[str]:
+    """The file's plain text in blocks of whole lines, so that its size costs no memory."""
+    try:
+        with ExitStack() as stack:
+            file = _open(stack, path, most_bytes or limits.MAX_BYTES)
+            text = stack.enter_context(decoded(file))
+            yield from clean_blocks(iter(partial(text.read, _CHUNK), ""))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"The gzip file is damaged: {error}", "Copy it again.") from error
+    except IsADirectoryError as error:
+        raise InputError("The folder holds no files", "Name a log, or a folder of logs.") from error
+    except OSError as error:
+        cause = error.strerror or str(error)
+        raise InputError(cause, "Check the path and its permissions.") from error
 
 
 def read_small_text(path: Path, most_bytes: int) -> str:
-    """The whole of an index or a baseline file, in whichever encoding it was saved."""
-    data = bytearray()
-    for chunk in _chunks(path):
-        data += chunk
-        if len(data) > most_bytes:
-            raise InputError(f"Over the limit of {most_bytes >> 20} MiB", "Split it.")
-    try:
-        text = data.decode(_encoding(bytes(data[:512])))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return "".join(clean_blocks([text]))
+    return "".join(read_blocks(path, most_bytes))
 
 
 def _files_under(folder: Path) -> list[Found]:
@@ -110,66 +105,26 @@ def _files_under(folder: Path) -> list[Found]:
     return found
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    try:
-        with ExitStack() as stack:
-            # Unbuffered and with one `fstat`: for a small log, system calls are the cost.
-            piped = path == STANDARD_INPUT
-            file = sys.stdin.buffer if piped else stack.enter_context(path.open("rb", buffering=0))
-            status = None if piped else os.fstat(file.fileno())
-            if status and stat.S_ISREG(status.st_mode):
-                size = status.st_size
-            else:
-                spool = stack.enter_context(tempfile.SpooledTemporaryFile(_CHUNK))
-                while spool.tell() <= limits.MAX_BYTES and (data := file.read(_CHUNK)):
-                    spool.write(data)
-                file, size = spool, spool.tell()
-                file.seek(0)
-            if size > limits.MAX_BYTES:
-                raise _too_large("in one file")
-            opening = file.read(_CHUNK)
-            if opening.startswith(_GZIP):
-                file.seek(0)
-                # Measuring first is quick, and spares parsing a gigabyte only to refuse it.
-                unzipped = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
-                if unzipped.seek(limits.MAX_BYTES + 1) > limits.MAX_BYTES:
-                    raise _too_large("once decompressed")
-                unzipped.seek(0)
-                yield from iter(partial(unzipped.read, _CHUNK), b"")
-                return
-            for magic, kind in _ARCHIVES.items():
-                if opening.startswith(magic):
-                    raise InputError(f"The file is {kind}", "Unpack it, or save it as plain text.")
-            yield opening
-            yield from iter(partial(file.read, _CHUNK), b"")
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"The gzip file is damaged: {error}", "Copy it again.") from error
-    except IsADirectoryError as error:
-        raise InputError("The folder holds no files", "Name a log, or a folder of logs.") from error
-    except OSError as error:
-        cause = error.strerror or str(error)
-        raise InputError(cause, "Check the path and its permissions.") from error
-
-
-def _too_large(where: str) -> InputError:
-    return limits.too_much(f"{limits.MAX_BYTES / (1 << 30):g} GiB {where}")
-
-
-def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
-    decoder = None
-    for chunk in chunks:
-        if decoder is None:
-            encoding = _encoding(chunk[:512])
-            errors = "surrogateescape" if encoding == "utf-8" else "replace"
-            decoder = codecs.getincrementaldecoder(encoding)(errors)
-        yield decoder.decode(chunk)
-
-
-def _encoding(opening: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if opening.startswith(mark):
-            return encoding
-    even, odd = opening[::2].count(0), opening[1::2].count(0)
-    if max(even, odd) > len(opening) / 3 > 10 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+def _open(stack: ExitStack, path: Path, most_bytes: int) -> IO[bytes]:
+    """The bytes, decompressed and seekable. Measuring first spares parsing what is refused."""
+    piped = path == STANDARD_INPUT
+    file: IO[bytes] = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
+    if piped or not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        spool = stack.enter_context(tempfile.SpooledTemporaryFile(_CHUNK))  # noqa: SIM115
+        while spool.tell() <= most_bytes and (data := file.read(_CHUNK)):
+            spool.write(data)
+        file = spool
+    if file.seek(0, os.SEEK_END) > most_bytes:
+        raise limits.too_much(f"{most_bytes >> 20:,} MiB in one file")
+    file.seek(0)
+    opening = file.read(8)
+    file.seek(0)
+    for magic, kind in _ARCHIVES.items():
+        if opening.startswith(magic):
+            raise InputError(f"The file is {kind}", "Unpack it, or save it as plain text.")
+    if opening.startswith(_GZIP):
+        file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")))
+        if file.seek(most_bytes + 1) > most_bytes:
+            raise limits.too_much(f"{most_bytes >> 20:,} MiB once decompressed")
+        file.seek(0)
+    return file

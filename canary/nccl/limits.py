@@ -10,4 +10,4 @@ MAX_HOSTS = 100_000  # per run
 
 
 def too_much(what: str) -> InputError:
-    return InputError(f"Over the limit of {what}", "If it is a log of nccl-tests, split it.")
+    return InputError(f"Over the limit of {what}", "If it is the right file, split it.")

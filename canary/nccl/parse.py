@@ -6,7 +6,7 @@ time, and only what a run needs is kept.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -20,7 +20,7 @@ from canary.nccl.json_output import looks_like_json, read_json
 from canary.nccl.limits import MAX_HOSTS, MAX_LINE, MAX_ROWS, MAX_RUNS, too_much
 from canary.nccl.rows import ROW, TYPE_CELL, read_header
 from canary.nccl.signatures import BEFORE_ANY_RUN, sign_in
-from canary.nccl.text import clean_blocks
+from canary.text import plain
 
 _LONGEST_USEFUL_LINE = 4096
 _MPI_TAG = re.compile(r"\[[^\s\[\]]{1,200}+\]<std\w{3,4}>:")
@@ -61,6 +61,22 @@ class _Stage(IntEnum):
 def parse_text(text: str) -> list[ParsedRun]:
     """Every run in the text; none if it holds neither a run nor a sign of a failed attempt."""
     return parse_blocks(clean_blocks([text]))
+
+
+def clean_blocks(chunks: Iterable[str]) -> Iterator[str]:
+    """The same text, made plain, in blocks of whole lines."""
+    rest = ""
+    for chunk in chunks:
+        text = rest + chunk
+        # A final carriage return may be half of a CRLF.
+        end = (text.rfind("\n") + 1) or (text.rfind("\r", 0, -1) + 1)
+        if len(text) > MAX_LINE and max(map(len, text.splitlines())) > MAX_LINE:
+            raise too_much(f"{MAX_LINE >> 20} MiB in one line")
+        rest = text[end:]
+        if end:
+            yield plain(text[:end])
+    if rest:
+        yield plain(rest + "\n")
 
 
 def parse_blocks(blocks: Iterable[str]) -> list[ParsedRun]:

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from canary.nccl.parse import parse_blocks, parse_text
+from canary.nccl.parse import clean_blocks, parse_blocks, parse_text
 from canary.nccl.secrets import scrub
-from canary.nccl.text import clean_blocks
 from tests.nccl.test_parse import document
 from tests.support.tables import Log
 
