@@ -1,4 +1,4 @@
-"""What the scheduler last said of itself, so that its silence or blindness is never invisible."""
+"""Whether the scheduler runs, what it cannot see and what fails, as it last reported."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,8 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from canary.clock import rfc3339
+from canary.model.sight import FLAPS, NOT_READ, SILICON
+from canary.signals.sources import SOURCES
 from canary.site import Site
-from canary.store import settings
+from canary.store import settings, sights
 from canary.store.database import Connection
 
 _NAME = "scheduler"
@@ -19,7 +21,7 @@ class SchedulerState:
     heartbeat: datetime | None = None  # its last full round
     running: bool = False
     paused: Mapping[str, str] | None = None  # by, reason and at
-    blind_to_flaps: str = ""  # why; empty if every node's link counters are read
+    blind: Mapping[str, str] = field(default_factory=dict)  # why, for each source that is blind
     failing: Mapping[str, str] = field(default_factory=dict)  # the error of each part that fails
 
     @property
@@ -37,8 +39,8 @@ class SchedulerState:
                 f"The scheduler has {'been ' if self.heartbeat else ''}{state}, so nothing watches "
                 "for joins or flaps. `canary serve` runs it."
             )
-        elif self.blind_to_flaps:
-            said.append(f"Blind to flaps: {self.blind_to_flaps}")
+        else:  # GPU health has a line of its own in `status`.
+            said += (f"Blind to {n}: {why}" for n, why in self.blind.items() if n != SILICON)
         said += (f"The scheduler's {part} part fails: {why}" for part, why in self.failing.items())
         return said
 
@@ -47,7 +49,7 @@ class SchedulerState:
             "running": self.running,
             "heartbeat": self.heartbeat,
             "paused": self.paused,
-            "blind_to_flaps": not self.running or bool(self.blind_to_flaps),
+            "blind_to_flaps": not self.running or FLAPS in self.blind,
             "warnings": self.warnings,
         }
 
@@ -55,28 +57,20 @@ class SchedulerState:
 def scheduler_state(connection: Connection, now: datetime) -> SchedulerState:
     said = settings.get(connection, _NAME) or {}
     heartbeat = datetime.fromisoformat(said["heartbeat"]) if said.get("heartbeat") else None
+    blind = {name: s.why if (s := sights.get(connection, name)) else NOT_READ for name in SOURCES}
     return SchedulerState(
         heartbeat,
         heartbeat is not None and abs(now - heartbeat) < _SILENT_AFTER,
         settings.get(connection, settings.PAUSED),
-        said.get("blind_to_flaps", ""),
+        {name: why for name, why in blind.items() if why},
         said.get("failing", {}),
     )
 
 
-def report(
-    connection: Connection,
-    heartbeat: datetime | None,
-    blind_to_flaps: str,
-    failing: Mapping[str, str],
-) -> None:
+def report(connection: Connection, heartbeat: datetime | None, failing: Mapping[str, str]) -> None:
     """A process that has yet to make a round leaves the last heartbeat as it is."""
-    last = (
-        rfc3339(heartbeat)
-        if heartbeat
-        else (settings.get(connection, _NAME) or {}).get("heartbeat")
-    )
-    said = {"heartbeat": last, "blind_to_flaps": blind_to_flaps, "failing": dict(failing)}
+    last = (settings.get(connection, _NAME) or {}).get("heartbeat")
+    said = {"heartbeat": rfc3339(heartbeat) if heartbeat else last, "failing": dict(failing)}
     settings.put(connection, _NAME, said)
 
 

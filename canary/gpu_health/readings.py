@@ -1,29 +1,28 @@
-"""Keeps beside each failed run what its GPUs showed, and lets that explain findings.
-
-`status` imports this, so whatever reaches Prometheus is imported on use.
-"""
+"""Keeps beside each failed run what its GPUs showed, and lets that explain findings."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from canary.clock import rfc3339
 from canary.errors import TelemetryError
+from canary.gpu_health.dcgm import locate, open_dcgm
 from canary.gpu_health.rules import readings as meaning
 from canary.model.findings import Finding, Origin
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import Run, RunDetail, Topology, Verdict
+from canary.model.sight import SILICON
 from canary.model.silicon import Gpu
 from canary.nccl.buses import buses_in, is_among
 from canary.site import Site
-from canary.store import findings, logs, runs, settings, silicon
+from canary.store import findings, logs, runs, sights, silicon
 from canary.store.database import Connection
 from canary.store.silicon import Readings
-
-if TYPE_CHECKING:
-    from canary.telemetry.dcgm import Dcgm
+from canary.telemetry.dcgm import Dcgm, SavedSamples, Window
+from canary.telemetry.gpu_health import read_gpus
 
 _log = logging.getLogger(__name__)
 _REACH = timedelta(days=14)  # Prometheus keeps 15 by default
@@ -100,18 +99,16 @@ def explain(connection: Connection, finding: Finding) -> Finding:
 
 
 def coverage(connection: Connection) -> str:
-    seen = settings.get(connection, silicon.WATCH)
+    seen = sights.get(connection, SILICON)
     if seen is None:
         return "DCGM's live evidence is absent: no scheduler reads it. See `canary health`."
-    return f"GPU health, as of {seen['at']}: {seen['absent'] or 'DCGM reports on every node.'}"
+    return f"GPU health, as of {rfc3339(seen.at)}: {seen.why or 'DCGM reports on every node.'}"
 
 
 def attach(site: Site) -> int:
     """Read Prometheus for the failed runs that lack readings. Returns how many gained some."""
     if site.config.prometheus is None or site.store.simulated:
         return 0
-    from canary.gpu_health.dcgm import open_dcgm
-
     try:
         with open_dcgm(site) as dcgm:
             return attach_from(site, dcgm)
@@ -120,12 +117,8 @@ def attach(site: Site) -> int:
         return 0
 
 
-def attach_from(site: Site, dcgm: "Dcgm") -> int:
-    """Saved pages serve the runs during which they were saved."""
-    from canary.gpu_health.dcgm import locate
-    from canary.telemetry.dcgm import SavedSamples, Window
-    from canary.telemetry.gpu_health import read_gpus
-
+def attach_from(site: Site, dcgm: Dcgm) -> int:
+    """Returns how many failed runs gained readings. A saved page fits only runs of its time."""
     now = site.clock.now()
     since, until = now - _REACH, now
     if saved := isinstance(dcgm, SavedSamples):

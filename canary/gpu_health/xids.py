@@ -1,26 +1,24 @@
-"""Turns new hardware XIDs into events and findings, and tells the node gate of live faults.
-
-The gates import this, so whatever reaches Prometheus is imported on use.
-"""
+"""Turns new hardware XIDs into events and findings, and tells the node gate of live faults."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from canary.clock import rfc3339
 from canary.errors import TelemetryError
+from canary.gpu_health.dcgm import locate, open_dcgm
 from canary.gpu_health.rules import readings as meaning
 from canary.gpu_health.rules.xids import Onset, describe, earlier_failure, is_live, onsets
 from canary.model.findings import Event, EventKind, Finding, Origin
 from canary.model.nodes import Node
+from canary.model.sight import SILICON
 from canary.model.silicon import Gpu, XidScrape
 from canary.site import Site
-from canary.store import events, findings, settings, silicon
+from canary.store import events, findings, sights, silicon
 from canary.store.database import Connection
-
-if TYPE_CHECKING:
-    from canary.telemetry.dcgm import Dcgm
+from canary.telemetry.dcgm import Dcgm, SavedSamples, Window
+from canary.telemetry.gpu_health import read_gpus, read_xids
 
 PRESENT = timedelta(minutes=5)  # as Prometheus has it: an older sample says nothing of now
 _OVERLAP = timedelta(minutes=10)  # reaches a scrape from before the XID, which dates it
@@ -34,7 +32,7 @@ class XidCheck(NamedTuple):
     note: str
 
 
-def check(site: Site, dcgm: "Dcgm", nodes: Sequence[Node], located: Mapping[str, str]) -> None:
+def check(site: Site, dcgm: Dcgm, nodes: Sequence[Node], located: Mapping[str, str]) -> None:
     """Record the hardware XIDs that are new since any process last looked at each card."""
     if not (scrapes := _suspects(site, dcgm, located)):
         return
@@ -53,7 +51,7 @@ def check(site: Site, dcgm: "Dcgm", nodes: Sequence[Node], located: Mapping[str,
                 _record(connection, xid, node.cell, now)
 
 
-def unrecorded(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> set[str]:
+def unrecorded(site: Site, dcgm: Dcgm, located: Mapping[str, str]) -> set[str]:
     """The nodes on which `check` would record an XID."""
     scrapes = _suspects(site, dcgm, located)
     with site.store.read() as connection:
@@ -64,17 +62,13 @@ def unrecorded(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> set[str]
 def unread_since(site: Site) -> datetime:
     now = site.clock.now()
     with site.store.read() as connection:
-        read_until = (settings.get(connection, silicon.WATCH) or {}).get("read_until")
-    start = min(datetime.fromisoformat(read_until), now) if read_until else now
+        last = sights.get(connection, SILICON)
+    start = min(last.read_until, now) if last and last.read_until else now
     return max(start, now - _LONGEST_CATCH_UP) - _OVERLAP
 
 
-def survey(site: Site, dcgm: "Dcgm", nodes: Sequence[Node]) -> list[Gpu]:
+def survey(site: Site, dcgm: Dcgm, nodes: Sequence[Node]) -> list[Gpu]:
     """The nodes' cards as they are now, after recording their new XIDs."""
-    from canary.gpu_health.dcgm import locate
-    from canary.telemetry.dcgm import Window
-    from canary.telemetry.gpu_health import read_gpus
-
     now = site.clock.now()
     located = locate(dcgm, nodes, Window(unread_since(site), now))
     check(site, dcgm, nodes, located)
@@ -85,8 +79,6 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
     gpus: list[Gpu] = []
     note = "DCGM's evidence is absent, so the GPUs' health is not measured."
     if expected := bool(files or site.config.prometheus):
-        from canary.gpu_health.dcgm import open_dcgm
-
         try:
             with open_dcgm(site, files) as dcgm:
                 gpus = survey(site, _since_the_last_xid(site, node, dcgm), [node])
@@ -111,11 +103,8 @@ def open_xid_findings(connection: Connection) -> list[Finding]:
     return findings.open_findings(connection, origin=Origin.SILICON)
 
 
-def _suspects(site: Site, dcgm: "Dcgm", located: Mapping[str, str]) -> dict[str, list[XidScrape]]:
+def _suspects(site: Site, dcgm: Dcgm, located: Mapping[str, str]) -> dict[str, list[XidScrape]]:
     """The unread scrapes of the cards that may show a hardware XID, or did when last read."""
-    from canary.telemetry.dcgm import Window
-    from canary.telemetry.gpu_health import read_xids
-
     window = Window(unread_since(site), site.clock.now())
     with site.store.read() as connection:
         showing = {u for u, s in silicon.last_scrapes(connection).items() if s.last or s.counts}
@@ -137,10 +126,8 @@ def _record(connection: Connection, xid: Event, cell: str, now: datetime) -> Non
     findings.save(connection, describe(xid, earlier, cell, now))
 
 
-def _since_the_last_xid(site: Site, node: Node, dcgm: "Dcgm") -> "Dcgm":
-    """A page that was saved before a fault cannot show its repair."""
-    from canary.telemetry.dcgm import SavedSamples, Window
-
+def _since_the_last_xid(site: Site, node: Node, dcgm: Dcgm) -> Dcgm:
+    """The samples without any page saved before the last XID, which cannot show a repair."""
     with site.store.read() as connection:
         xids = events.search(connection, nodes=[node.name], kinds=[EventKind.XID])
     if xids and isinstance(dcgm, SavedSamples):
@@ -149,7 +136,7 @@ def _since_the_last_xid(site: Site, node: Node, dcgm: "Dcgm") -> "Dcgm":
 
 
 def _in_sight(uuid: str, node: Node, gpus: Sequence[Gpu]) -> bool:
-    """A card that is not reported may be off the bus. Only a full set shows it was replaced."""
+    """True if DCGM shows the card, or a full set without it. Otherwise it may be off the bus."""
     watched = {gpu.uuid: gpu.last_xid is not None for gpu in gpus}
     return watched.get(uuid, sum(watched.values()) >= max(node.gpus, 1))
 

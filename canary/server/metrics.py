@@ -13,6 +13,7 @@ from canary.findings.waivers import standing
 from canary.model.findings import Origin
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
+from canary.model.sight import FLAPS
 from canary.server.bandwidth_series import PREFIX, BandwidthSeries
 from canary.server.service import Service
 from canary.store import drift, jobs, nights, queue, settings
@@ -59,7 +60,8 @@ class MetricsPage:
         yield _single("evidence_fresh_seconds", "The age at which evidence is stale.", fresh_s)
         parts = [([part], not why) for part, why in service.parts.problems().items()]
         yield _gauge("part_up", "Whether a part's last turn worked.", ["part"], parts)
-        blind = service.sight.blind if service.sight else Counter(node.cell for node in nodes)
+        sight = service.sights.get(FLAPS)
+        blind = Counter(node.cell for node in nodes if not sight or node.name in sight.blind)
         yield _by_cell("flap_blind_nodes", "Nodes whose flaps would go unseen.", cells, blind)
         with suppress(ClusterError):
             states = Counter((node.cell, _state(node)) for node in service.fleet.nodes())

@@ -5,7 +5,6 @@ There is no leader. Every step counts once in the store, so replicas need not kn
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -18,9 +17,9 @@ from canary.cluster.control import KubernetesControl
 from canary.cluster.identity import publish_store
 from canary.cluster.watched_fleet import WatchedFleet
 from canary.dispatch.dispatcher import Dispatcher, Tick
-from canary.enforce import gpu_faults
 from canary.enforce.acting import act
 from canary.enforce.admission import Admission
+from canary.enforce.gpu_faults import quarantine_after_xids
 from canary.errors import ClusterError, StoreError
 from canary.gates import scheduler_state
 from canary.launch.kubernetes.launcher import KubernetesLauncher
@@ -28,14 +27,16 @@ from canary.model.findings import Finding
 from canary.model.jobs import Request
 from canary.model.nodes import Node
 from canary.model.runs import Source, Verdict
+from canary.model.sight import FLAPS, SILICON, Sight
 from canary.nccl.secrets import scrub
 from canary.server.parts import Parts
 from canary.server.timetable import Timetable, every
+from canary.signals.flaps import Alert, hear
+from canary.signals.sources import SOURCES
 from canary.site import Site
-from canary.store import findings
+from canary.store import findings, sights
 from canary.triggers.cron import CrontabTrigger
 from canary.triggers.drift_refresh import DriftWatcher
-from canary.triggers.flap_signals import Alert, FlapSignals, Sight
 from canary.triggers.flap_tests import follow_flaps
 from canary.triggers.joins import JoinWatcher
 from canary.triggers.nights import NightlySweep
@@ -43,8 +44,8 @@ from canary.triggers.nights import NightlySweep
 _IDLE_S = 1.0  # how soon a request from another process is seen
 _BUSY_S = 0.25
 _PLANNING_S = 0.5
-_BREATH_S = 0.05  # lets a burst of changes make one round
-_WEDGED_S = 600.0
+_GATHER_S = 0.05  # lets a burst of changes make one round
+_STUCK_S = 600.0
 _REPORT_EVERY = timedelta(seconds=15)
 _RETRY_EVERY = timedelta(seconds=30)
 _CLAIM_EVERY = timedelta(minutes=1)
@@ -54,30 +55,31 @@ class Service:
     def __init__(self, site: Site, api: Api) -> None:
         self.site, self.parts = site, Parts()
         self.heartbeat: datetime | None = None  # the last round that reached store and cluster
-        self.sight: Sight | None = None
+        self.sights: dict[str, Sight] = {}  # as stored, for metrics while the store is away
         self._api, self._control = api, KubernetesControl(api, site.config)
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._turned_at = time.monotonic()
         self._last_round_reached_all = False
-        self._dispossessed: StoreError | None = None
+        self._foreign_store: StoreError | None = None
         self.fleet = WatchedFleet(api, site.config, self._wake.set)
         launcher = KubernetesLauncher(api, site.config, site.clock, site.store.id)
         self._dispatcher = Dispatcher(site, self.fleet, launcher, planning_s=_PLANNING_S)
         self._joins = JoinWatcher(site, self._control)
         self._admission = Admission(site, self._control)
-        self._signals = FlapSignals(site)
+        self._sources = {name: make(site) for name, make in SOURCES.items()}
+        # What follows a reading. A source that only opens findings needs no line here.
+        self._reactions = {FLAPS: self._retest_flapped_ports, SILICON: self._quarantine}
         self._nights = NightlySweep(site, self.fleet, Source.KUBERNETES)
         self._drift = DriftWatcher(site, Source.KUBERNETES)
         self._timetable = Timetable()
         self._lock = threading.Lock()
         self._settled: dict[str, Request] = {}  # each node's last, until the node shows it
         self._logged_findings: dict[int, Finding] | None = None
-        self._silicon_note = ""
 
     @property
     def alive(self) -> bool:
-        """No outage elsewhere makes this false, since a restart would not cure one."""
-        return time.monotonic() - self._turned_at < _WEDGED_S
+        """False only if the loop is stuck. An outage elsewhere is nothing that a restart cures."""
+        return time.monotonic() - self._turned_at < _STUCK_S
 
     def why_not_ready(self) -> str:
         if self._last_round_reached_all:
@@ -85,10 +87,10 @@ class Service:
         return next(filter(None, self.parts.problems().values()), "The first round has not ended.")
 
     def hear(self, alerts: Iterable[Alert]) -> int:
-        return self._signals.hear(alerts, self._recorded_nodes())
+        return hear(self.site, alerts, self._recorded_nodes())
 
     def require_changes_recorded(self) -> None:
-        """A reboot or a replacement shuts a node's gate only once the store knows of it."""
+        """Raises ClusterError while a reboot or a replacement might be missing from the store."""
         if not self.parts.works("joins"):
             why = self.parts.problems().get("joins", "The first round has not ended.")
             raise ClusterError("Joins and reboots have not been recorded", why)
@@ -111,9 +113,8 @@ class Service:
         finally:
             self.fleet.stop()
             self._timetable.stop()
-            self._signals.close()
-        if self._dispossessed:
-            raise self._dispossessed
+        if self._foreign_store:
+            raise self._foreign_store
 
     def _serve(self) -> None:
         self.fleet.start()
@@ -128,12 +129,12 @@ class Service:
             # Following hundreds of Jobs takes large lists, so the API server gets its rest.
             took = time.monotonic() - began
             if self._wake.wait(min(max(_BUSY_S, 2 * took), 5.0) if active else _IDLE_S):
-                self._stopping.wait(_BREATH_S)
+                self._stopping.wait(_GATHER_S)
 
     def _wait_for_fleet(self) -> None:
         """Spares the log an error for the first lists, which take seconds in a large cluster."""
         deadline = time.monotonic() + _RETRY_EVERY.total_seconds()
-        while time.monotonic() < deadline and not self._stopping.wait(_BREATH_S):
+        while time.monotonic() < deadline and not self._stopping.wait(_GATHER_S):
             if not self.fleet.listing:
                 return
 
@@ -148,7 +149,7 @@ class Service:
                 self._admission.advance(view)
         with self.parts.attempt("dispatch"):
             self._dispatcher.tick(tick)
-        # One cell's or Job's error is told as a failing part. It is not silence.
+        # An error in one cell or Job shows as a failing part, and the heartbeat goes on.
         dispatched = self.parts.works("dispatch") or bool(tick.errors)
         self._last_round_reached_all = dispatched and self.parts.works("joins")
         if self._last_round_reached_all:
@@ -167,7 +168,8 @@ class Service:
         if tick.settled and not tick.active:
             self._timetable.hasten("night_end")
         if any(run.verdict is Verdict.FAIL for run in tick.runs):
-            self._timetable.hasten("silicon")
+            for name in self._sources:  # One of them may know why.
+                self._timetable.hasten(name)
 
     def _start_timetable(self) -> None:
         config = self.site.config
@@ -177,13 +179,14 @@ class Service:
             ("nightly", self._nights.start_due, nightly),
             ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
             ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
-            ("flaps", self._watch_flaps, every(config.flaps.interval)),
-            ("silicon", self._watch_silicon, every(config.silicon.interval)),
             ("acting", self._act, every(_RETRY_EVERY)),
             ("identity", self._claim_cluster, every(_CLAIM_EVERY)),
             ("store", self._report, every(_REPORT_EVERY)),
         ):
             self._timetable.add(part, partial(self._attempt, part, work), trigger)
+        for name, source in self._sources.items():
+            read = partial(self._attempt, name, partial(self._read, name))
+            self._timetable.add(name, read, every(source.interval))
         self._timetable.start()
 
     def _attempt(self, part: str, work: Callable[[], None]) -> None:
@@ -197,43 +200,44 @@ class Service:
         try:
             publish_store(self._api, self.site.config, store.id, shared)
         except StoreError as error:
-            self._dispossessed = error
+            self._foreign_store = error
             self.stop()
 
-    def _watch_flaps(self) -> None:
-        before = self.sight
+    def _read(self, name: str) -> None:
         try:
-            view = self.fleet.view()
-            self.sight = self._signals.read(self._recorded_nodes())
+            sight = self._sources[name].read(self._recorded_nodes())
         except Exception as error:
             why = f"reading them failed: {scrub(str(error)):.300}"  # It is stored, and served.
-            self.sight = Sight(self._nodes_by_cell(), why, None)
+            everyone = frozenset(node.name for node in self.fleet.last_known())
+            self._remember(name, Sight(self.site.clock.now(), None, everyone, why))
             raise
-        finally:
-            if self.sight and self.sight.why != (before.why if before else None):
-                log = service_log.warning if self.sight.why else service_log.info
-                log("blind_to_flaps" if self.sight.why else "flaps_in_sight", why=self.sight.why)
-                self._timetable.hasten("store")
-        follow_flaps(self.site, view, self.sight.down, Source.KUBERNETES)
+        self._remember(name, sight)
+        if react := self._reactions.get(name):
+            react(sight)
+
+    def _remember(self, name: str, sight: Sight) -> None:
+        before, self.sights[name] = self.sights.get(name), sight
+        if not before or before.why != sight.why:
+            self._sources[name].log_change(name, before, sight)
+            self._timetable.hasten("store")
+        with self.site.store.write() as connection:
+            sights.put(connection, name, sight)
+
+    def _retest_flapped_ports(self, sight: Sight) -> None:
+        follow_flaps(self.site, self.fleet.view(), sight.down, Source.KUBERNETES)
         self._wake.set()
 
+    def _quarantine(self, _: Sight) -> None:
+        quarantine_after_xids(self.site, self._control, self.fleet.nodes())
+
     def _recorded_nodes(self) -> Sequence[Node]:
-        """Until the store knows a node, its flaps would be taken for part of its joining."""
+        """The fleet, once the store knows it: before that, a flap would pass for part of a join."""
         if not self._joins.has_looked:
             raise ClusterError("The nodes have not been recorded yet")
         return self.fleet.nodes()
 
-    def _nodes_by_cell(self) -> Counter[str]:
-        return Counter(node.cell for node in self.fleet.last_known())
-
-    def _watch_silicon(self) -> None:
-        note = gpu_faults.watch(self.site, self._control, self.fleet.nodes())
-        if note != self._silicon_note:
-            self._silicon_note = note
-            service_log.info("gpu_readings", note=note or "DCGM's readings are in sight.")
-
     def _act(self) -> None:
-        """Off the loop, so that marking a thousand nodes holds up no join."""
+        """Shows conclusions on nodes, in its own thread so that a thousand hold up no join."""
         while True:
             with self._lock:
                 settled = dict(self._settled)
@@ -247,9 +251,8 @@ class Service:
     def _report(self) -> None:
         failing = {part: why for part, why in self.parts.problems().items() if why}
         failing.pop("store", None)  # If this is written, the store works.
-        blind = self.sight.why if self.sight else "the counters have not been read yet."
         with self.site.store.write() as connection:
-            scheduler_state.report(connection, self.heartbeat, blind, failing)
+            scheduler_state.report(connection, self.heartbeat, failing)
             current = {finding.id: finding for finding in findings.open_findings(connection)}
         logged = current if self._logged_findings is None else self._logged_findings
         for event, these, those in (("opened", current, logged), ("closed", logged, current)):

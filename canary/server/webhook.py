@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from canary import service_log
 from canary.errors import ConfigError
 from canary.server.service import Service
-from canary.triggers.flap_signals import Alert
+from canary.signals.flaps import Alert
 
 MAX_BODY = 4 << 20  # about 5,000 alerts
 

@@ -14,8 +14,6 @@ from canary.store.schema.queue import jobs
 from canary.store.schema.runs import runs
 from canary.store.schema.silicon import gpu_readings, xid_scrapes
 
-WATCH = "dcgm_watch"  # the setting in which the scheduler says what it last saw
-
 
 class Readings(NamedTuple):
     final: bool

@@ -15,11 +15,11 @@ from canary.model.runs import FABRIC, RAIL, Source, Target, Verdict
 from canary.model.scope import RECOVERED, SUPERSEDED
 from canary.model.triggers import FlappedPort
 from canary.probes.kinds import targets_of
+from canary.signals.rules import STORM_GAP, is_storm, port_finding, storm_finding, storms
 from canary.site import Site
 from canary.store import findings, flapped_ports, newest, queue, runs
 from canary.store.database import Connection
 from canary.store.flapped_ports import PortName
-from canary.triggers.rules import STORM_GAP, is_storm, port_finding, storm_finding, storms
 
 
 def follow_flaps(
@@ -30,17 +30,17 @@ def follow_flaps(
         if not flapped_ports.load(connection):
             return
     with site.store.write() as connection:
-        _Round(site, connection, view, source).run(down)
+        _FlapReview(site, connection, view, source).run(down)
 
 
-class _Round:
+class _FlapReview:
     def __init__(self, site: Site, connection: Connection, view: FleetView, source: Source) -> None:
         self._config, self._settings = site.config, site.config.flaps
         self._now = site.clock.now()
         self._connection, self._view, self._source = connection, view, source
         self._ports: dict[PortName, FlappedPort] = {}
         found = findings.open_findings(connection, origin=Origin.FLAP)
-        self._accused = {(f.subject, f.rail): f for f in found if f.kind is Kind.PORT}
+        self._port_findings = {(f.subject, f.rail): f for f in found if f.kind is Kind.PORT}
         self._storms = {(f.cell, f.subject): f for f in found if f.kind is Kind.LEAF}
 
     def run(self, down: Collection[PortName] | None) -> None:
@@ -51,7 +51,7 @@ class _Round:
             if node is None and port.node in self._view.names and not self._is_old(port):
                 unlabelled[name] = port
             elif node is None or node.uid != port.uid or not self._targets(node, port.rail):
-                self._close(self._accused.pop(name, None), "node_deleted")
+                self._close(self._port_findings.pop(name, None), "node_deleted")
             elif name in (down or ()) and port.asked_at is None:
                 self._ports[name] = replace(port, troubled_at=self._now)
             else:
@@ -61,7 +61,7 @@ class _Round:
         for name, port in list(self._ports.items()):
             if self._is_due(name, port, down):
                 due[port.node].append(name)
-            elif self._is_old(port) and name not in self._accused and not port.in_storm:
+            elif self._is_old(port) and name not in self._port_findings and not port.in_storm:
                 del self._ports[name]
         self._ask(due)
         flapped_ports.replace_all(self._connection, before, self._ports | unlabelled)
@@ -80,9 +80,9 @@ class _Round:
                 self._open_storm(leaf, group)
             stormy = [self._ports[name] for name in leaves[leaf] if self._ports[name].in_storm]
             measured = newest.measured_at(self._connection, {port.node for port in stormy})
-            unproven = [port for port in stormy if not self._has_weathered(port, measured)]
-            if may_close and not is_storm(unproven, self._settings):
-                # Any port that has not come back now answers for itself.
+            waiting = [port for port in stormy if not self._is_retested(port, measured)]
+            if may_close and not is_storm(waiting, self._settings):
+                # From now on, a port that is still down gets a finding of its own.
                 self._ports |= {(p.node, p.rail): replace(p, in_storm=False) for p in stormy}
                 self._close(self._storms.pop(leaf, None), RECOVERED)
 
@@ -90,32 +90,32 @@ class _Round:
         for port in group:
             name = (port.node, port.rail)
             self._ports[name] = port
-            own = self._accused.get(name)
+            own = self._port_findings.get(name)
             if own and own.opened_at >= group[0].flapped_at - STORM_GAP:
-                self._close(self._accused.pop(name), SUPERSEDED)
+                self._close(self._port_findings.pop(name), SUPERSEDED)
         earlier = self._storms.get(leaf)
         self._storms[leaf] = self._save(storm_finding(group, *leaf, earlier, self._now), earlier)
 
-    def _has_weathered(self, port: FlappedPort, measured: Mapping[Target, datetime]) -> bool:
-        """Measured since, whatever the verdict: a failure makes a finding of its own."""
+    def _is_retested(self, port: FlappedPort, measured: Mapping[Target, datetime]) -> bool:
+        """True once measured after the storm, whatever the verdict: a failure is found anyway."""
         at = measured.get(_own_target(port))
         retested = at is not None and at > port.troubled_at
         return port.asked_at is not None and (retested or self._is_old(port))
 
     def _is_due(self, name: PortName, port: FlappedPort, down: Collection[PortName] | None) -> bool:
-        settings, accused = self._settings, self._accused.get(name)
+        settings, standing = self._settings, self._port_findings.get(name)
         if port.asked_at is None:
             cell = self._view.members[port.node].cell
             finding = None if port.in_storm else port_finding(port, cell, settings, self._now)
             if finding:
-                self._accused[name] = self._save(finding, accused)
+                self._port_findings[name] = self._save(finding, standing)
             return name not in (down or ()) and self._now - port.troubled_at >= settings.quiet
         # A port that flaps passes its tests in between, so only later passes can clear it.
         trusted_from = port.troubled_at + settings.clear_after
-        if accused is None or self._now < trusted_from:
+        if standing is None or self._now < trusted_from:
             return False
         if down is not None and self._has_cleared(port, trusted_from):
-            self._close(self._accused.pop(name), RECOVERED)
+            self._close(self._port_findings.pop(name), RECOVERED)
             return False
         return port.asked_at < trusted_from
 
@@ -144,7 +144,7 @@ class _Round:
         queue.enqueue(self._connection, requests, self._source)
 
     def _targets(self, node: Node, rail: str) -> tuple[Target, ...]:
-        """A flap that names no rail voids all of the node's evidence."""
+        """What to retest: the rail, or the whole node after a flap that names none."""
         pool = self._config.pool(node.pool)
         return targets_of(pool, node.name, *(([RAIL], [rail]) if rail else ()))
 

@@ -15,14 +15,17 @@ from canary.clock import SystemClock
 from canary.cluster.control import KubernetesControl
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
-from canary.enforce.gpu_faults import watch
+from canary.enforce.gpu_faults import quarantine_after_xids
+from canary.model.sight import SILICON
 from canary.model.silicon import QUARANTINE
 from canary.resources import shipped
+from canary.signals.dcgm import DcgmSource
 from canary.site import Site
 from canary.store.database import open_store
 from tests.support.dcgm import node_cards, page, uuid_of
 from tests.support.objects import TENANTS
 from tests.support.prometheus import metrics_page, prometheus_server
+from tests.support.scheduling import read_fleet
 from tests.support.servers import free_port, wait_for
 
 TWO_RAILS = {"rails": {"a": {"hca": "mlx5_0", "gpu": 0}, "b": {"hca": "mlx5_1", "gpu": 1}}}
@@ -54,7 +57,10 @@ def look(cluster):
     def once():
         config, api = cluster.config, cluster.scheduler_api
         site = Site(config, load_catalog(config.catalog), store, SystemClock())
-        return watch(site, KubernetesControl(api, config), ClusterFleet(api, config).nodes())
+        nodes = ClusterFleet(api, config).nodes()
+        sight = read_fleet(site, SILICON, DcgmSource(site), nodes)
+        quarantine_after_xids(site, KubernetesControl(api, config), nodes)
+        return sight.why
 
     yield once
     store.close()

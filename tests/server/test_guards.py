@@ -10,13 +10,14 @@ from canary.enforce import admission
 from canary.model.decisions import Decision, Gate
 from canary.model.nodes import Taint
 from canary.model.runs import Source, Verdict
+from canary.model.sight import FLAPS
 from canary.server import routes
 from canary.server.service import Service
+from canary.signals import flaps
 from canary.store import flapped_ports, queue
 from canary.telemetry.flaps import LINK_DOWNED, Reading, Rise
-from canary.triggers import flap_signals
 from canary.triggers.joins import JoinWatcher
-from tests.support.scheduling import SimulatedSite
+from tests.support.scheduling import SimulatedSite, read_fleet
 
 HELD = "nccl-canary/untested"
 
@@ -60,12 +61,11 @@ def test_a_flap_while_a_nodes_exporter_was_away_is_found_when_it_is_back(
         rise = Rise(away, "a", LINK_DOWNED, last_sample, now, 1, 1)
         return Reading(rises=[rise] if now - back <= last_sample and away in nodes else [])
 
-    monkeypatch.setattr(flap_signals, "read_links", read_links)
-    signals, blind = flap_signals.FlapSignals(sim.site), []
+    monkeypatch.setattr(flaps, "read_links", read_links)
+    signals, blind = flaps.FlapSource(sim.site), []
     for _ in range(12):
         sim.clock.sleep(300)
-        blind.append(bool(signals.read(sim.cluster.nodes()).blind))
-    signals.close()
+        blind.append(bool(read_fleet(sim.site, FLAPS, signals, sim.cluster.nodes()).blind))
     assert blind == [True] * 11 + [False]
     with sim.store.read() as connection:
         assert list(flapped_ports.load(connection)) == [("n0", "a")]

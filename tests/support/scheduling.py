@@ -13,7 +13,7 @@ from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.control import FleetView
 from canary.model.nodes import Node
 from canary.model.triggers import KnownNode
-from canary.store import findings, known_nodes, queue
+from canary.store import findings, known_nodes, queue, sights
 from canary.store.schema.queue import requests as requests_table
 from tests.support.objects import POOL, SITE
 
@@ -30,6 +30,14 @@ def all_requests(store):
 def open_findings(store):
     with store.read() as connection:
         return findings.open_findings(connection)
+
+
+def read_fleet(site, name, source, nodes):
+    """As the scheduler does, so that the next reading starts where this one ended."""
+    sight = source.read(nodes)
+    with site.store.write() as connection:
+        sights.put(connection, name, sight)
+    return sight
 
 
 class SimulatedSite:

@@ -8,12 +8,13 @@ import pytest
 
 from canary.model.findings import EventKind, Kind
 from canary.model.runs import FABRIC, RAIL, Source, Verdict
+from canary.model.sight import FLAPS
+from canary.signals.flaps import Alert, FlapSource, hear
 from canary.store import events, known_nodes
 from canary.telemetry.flaps import CARRIER_CHANGES, EFA_ERRORS, LINK_DOWNED
-from canary.triggers.flap_signals import Alert, FlapSignals
 from canary.triggers.flap_tests import follow_flaps
 from tests.support.prometheus import prometheus_server
-from tests.support.scheduling import SimulatedSite
+from tests.support.scheduling import SimulatedSite, read_fleet
 from tests.support.servers import free_port
 
 START = datetime(2026, 3, 2, 2, tzinfo=UTC)
@@ -28,7 +29,7 @@ class Flapping(SimulatedSite):
     def flap(self, node, device="mlx5_0"):
         now = self.clock.now()
         alert = Alert(f"{node}/{device}", now, {"instance": node, "device": device})
-        return FlapSignals(self.site).hear([alert], self.cluster.nodes())
+        return hear(self.site, [alert], self.cluster.nodes())
 
     def after(self, minutes, down=frozenset()):
         self.clock.sleep(60 * minutes)
@@ -37,11 +38,7 @@ class Flapping(SimulatedSite):
     def read(self, minutes=0):
         """By a process that has just started, so that only the store can prevent repeats."""
         self.clock.sleep(60 * minutes)
-        signals = FlapSignals(self.site)
-        try:
-            sight = signals.read(self.cluster.nodes())
-        finally:
-            signals.close()
+        sight = read_fleet(self.site, FLAPS, FlapSource(self.site), self.cluster.nodes())
         self.after(0, sight.down)
         return sight
 
@@ -239,7 +236,7 @@ def test_a_rise_is_a_flap_of_its_rail_and_a_reset_is_none(story):
 
 def test_a_node_that_lacks_the_counter_of_any_rail_is_reported_as_unseen(story):
     sight = story("plain").read(3)
-    assert sight.blind == {"c1": 2}
+    assert sight.blind == {"n2", "n3"}
     assert "2 of 4 nodes, such as n2" in sight.why and LINK_DOWNED in sight.why
 
 
@@ -277,14 +274,14 @@ def test_quiet_begins_when_the_port_is_active_again(story):
 
 def test_two_changes_of_carrier_are_one_flap(story):
     sim = story("roce", pool=ROCE)
-    assert sim.read(6).blind == {"c1": 2}
+    assert sim.read(6).blind == {"n2", "n3"}
     assert sim.asked() == [("n0", ["a"]), ("n1", ["a"])]
     assert sim.accused() == [(Kind.PORT, "flapping", ("n1",), "a")]
 
 
 def test_efa_errors_ask_for_a_test_and_blame_nothing(story):
     sim = story("efa", pool=EFA)
-    assert sim.read(6).blind == {"c1": 3}
+    assert sim.read(6).blind == {"n1", "n2", "n3"}
     (request,) = sim.requests()
     assert FABRIC in {target.probe for target in request.targets}
     assert sim.findings() == []
@@ -309,5 +306,5 @@ def test_what_cannot_be_seen_is_blindness_and_never_no_flaps(simulate, story, ca
         "no interface": (partial(story, "plain", pool={"fabric": "roce400"}), "no `interface`"),
     }[cause]
     sight = make().read(1)
-    assert sight.blind == {"c1": 4}
+    assert sight.blind == {"n0", "n1", "n2", "n3"}
     assert said in sight.why

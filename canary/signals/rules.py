@@ -38,7 +38,7 @@ def with_signal(
 
 
 def count_flaps(signals: Iterable[Signal]) -> int:
-    """Several counters and an alert may each report the same flap."""
+    """The most flaps that any one counter or alert saw, since several may report the same one."""
     by_source: Counter[str] = Counter()
     for signal in signals:
         by_source[signal.source] += round(2 * signal.flaps)
@@ -46,7 +46,7 @@ def count_flaps(signals: Iterable[Signal]) -> int:
 
 
 def storms(leaf: Iterable[FlappedPort], settings: Flaps) -> Iterator[list[FlappedPort]]:
-    """Each group of one leaf's ports that has just flapped together, with those flaps explained."""
+    """Each group of a leaf's ports that flapped together, with those flaps taken off its ports."""
     groups: list[list[FlappedPort]] = []
     for port in sorted((p for p in leaf if _is_local(p) or p.in_storm), key=lambda p: p.flapped_at):
         if groups and port.flapped_at - groups[-1][-1].flapped_at <= STORM_GAP:

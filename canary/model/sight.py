@@ -1,0 +1,17 @@
+"""What an evidence source could and could not see when it was read."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+FLAPS = "flaps"
+SILICON = "silicon"
+NOT_READ = "the counters have not been read yet."
+
+
+class Sight(NamedTuple):
+    at: datetime
+    read_until: datetime | None  # all signals up to then are saved; None if the reading failed
+    blind: frozenset[str] = frozenset()  # the nodes whose signals would have gone unseen
+    why: str = ""  # empty if it saw every node
+    # The ports that are down now, as node and rail. None if it could not tell. Never stored.
+    down: frozenset[tuple[str, str]] | None = None
