@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from datetime import timedelta
 from itertools import groupby
 from pathlib import Path
@@ -56,10 +57,10 @@ WEIGHTS = {
 
 
 def table(headers, rows):
-    lines = [headers, ["---"] * len(headers), *rows]
-    return "".join(
-        f"| {' | '.join(c.replace('|', chr(92) + '|') for c in line)} |\n" for line in lines
-    )
+    def line(cells):
+        return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+    return line(headers) + "|---" * len(headers) + "|\n" + "".join(map(line, rows))
 
 
 def commands_page():
@@ -68,12 +69,14 @@ def commands_page():
         context = command.context_class(command)
         own = [param for param in command.params if not set(param.opts) & set(SHARED_OPTIONS)]
         records = filter(None, (param.get_help_record(context) for param in own))
-        rows = [
-            (f"`{spelling.partition(' <')[0]}`", " ".join(text.split()))
-            for spelling, text in records
-        ]
+        meanings = {
+            f"`{spelling.partition(' <')[0]}`": " ".join(text.split()) for spelling, text in records
+        }
+        filters = [name for name, text in meanings.items() if re.fullmatch(r"Only this \w+\.", text)]
+        lines = [f"- {name}: {text}\n" for name, text in meanings.items() if name not in filters]
+        lines += [f"- Filters: {', '.join(filters)}.\n"] if filters else []
         page += f"\n## canary {' '.join(words)}\n\n{inspect.cleandoc(command.help)}\n"
-        page += "\n" + table(("Argument", "Meaning"), rows) if rows else ""
+        page += "\n" + "".join(lines) if lines else ""
     return page
 
 
