@@ -9,7 +9,7 @@ from canary.config.site import Config
 from tests.release.declared import commands, settings
 from tests.release.reference import DOCS, pages
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 COMMANDS = dict(commands())
 
 
@@ -70,11 +70,28 @@ def test_the_settings_shown_are_valid():
         Config.model_validate(data)
 
 
-def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_to_its_heading():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
     listed = PAGES[0].read_text()
-    assert [
-        page.name for page in PAGES[1:] if f"({page.relative_to(DOCS.parent)})" not in listed
-    ] == []
+    names = [page.relative_to(DOCS.parent) for page in PAGES[1:]]
+    assert [name for name in names if f"({name})" not in listed] == []
+
+
+def test_the_pages_that_messages_and_manifests_name_exist():
+    root = DOCS.parent
+    files = [*root.glob("canary/**/*.py"), *root.glob("manifests/**/*.yaml")]
+    named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named
+    assert [name for name in named if not (root / name).exists()] == []

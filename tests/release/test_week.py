@@ -1,4 +1,4 @@
-"""An operator's week: every command of docs/how-to/tasks.md, in order, on the real control plane.
+"""An operator's week: the install and every command of the tasks page, on the real control plane.
 
 The GPUs' figures are simulated. Each command's exit code is the one that the page gives.
 """
@@ -19,7 +19,9 @@ from tests.support.objects import SITE
 from tests.support.scheduling import TWO_RAILS
 from tests.support.serving import NO_NIGHTS, Scheduler
 
-PAGE = Path(__file__).parents[2] / "docs/how-to/tasks.md"
+pytestmark = pytest.mark.slow
+
+DOCS = Path(__file__).parents[2] / "docs"
 NODES = ["n1", "n2", "n3", "n4"]
 DRIVER = "nvidia.com/cuda.driver-version.full"
 
@@ -176,7 +178,7 @@ def weekly_review(operator):
 
 
 SITUATIONS = {
-    "Get started": get_started,
+    "Install": get_started,
     "Bring up a cell with no baseline": bring_up,
     "A flap storm": flap_storm,
     "A fleet that is 95% busy": busy_fleet,
@@ -192,7 +194,12 @@ def test_the_commands_of_the_tasks_page_do_what_it_says(cluster, cli, monkeypatc
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.chdir(cluster.folder)
     operator = Operator(cluster, cli)
-    sections = re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE.read_text(), re.M | re.S)
+    install = (DOCS / "getting-started/install.md").read_text().partition("\n## ")[0]
+    tasks = (DOCS / "how-to/tasks.md").read_text()
+    sections = [
+        ("Install", install),
+        *re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", tasks, re.M | re.S),
+    ]
     assert [title for title, _ in sections] == list(SITUATIONS)
     for title, text in sections:
         operator.left = list(commands_of(text))
