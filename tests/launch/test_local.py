@@ -10,12 +10,12 @@ STAND_IN = """\
 import os, sys, time
 from types import SimpleNamespace
 from canary.launch.simulator.hardware import SimulatedHardware
-from canary.model.jobs import Measurement
+from canary.model.jobs import PlannedMeasurement
 
 speed = float(os.environ["STAND_IN_SPEED"])
 if not speed:
     time.sleep(60)
-asked = Measurement("nvlink", tuple(sys.argv), os.environ, 1, 0, 0)
+asked = PlannedMeasurement("nvlink", tuple(sys.argv), os.environ, 1, 0, 0)
 hardware = SimulatedHardware(speeds={("here", ""): speed})
 print(hardware.output(SimpleNamespace(nodes=("here",)), asked).log)
 """
