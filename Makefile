@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The tests start the command hundreds of times, and would compile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-nodes lint bench reference lock
+.PHONY: demo test test-quick test-nodes lint bench reference lock
 
 # The whole job on a simulated cell. Needs no cluster and no GPU.
 demo: $(INSTALLED)
@@ -12,7 +12,11 @@ demo: $(INSTALLED)
 
 # Fetches its own etcd, Kubernetes control plane, PostgreSQL and Prometheus on first use.
 test: $(INSTALLED)
-	$(BIN)/pytest --ignore=tests/nodes --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --ignore=tests/nodes --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=15
+
+# No server, browser or network. Under a minute on two cores.
+test-quick: $(INSTALLED)
+	$(BIN)/pytest --ignore=tests/nodes --numprocesses=2 --dist=worksteal -m "not servers and not slow"
 
 # Real kubelets, containerd and Open MPI, in namespaces of their own. Needs root, on Debian.
 test-nodes: $(INSTALLED)

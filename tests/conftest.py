@@ -17,7 +17,7 @@ from canary.site import Site
 from canary.store.database import open_store
 from tests.support.postgres import postgres_server
 
-pytest_plugins = ["tests.support.cluster_fixtures"]
+pytest_plugins = ["tests.support.cluster_fixtures", "tests.support.tiers"]
 
 settings.register_profile(
     "seeded",
@@ -59,7 +59,7 @@ def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'canary.db'}"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.servers)])
 def db_url(request, sqlite_url):
     """An empty database of each kind."""
     if request.param == "sqlite":

@@ -11,6 +11,8 @@ from canary.cluster.errors import ApiError, ExpiredError, NoClusterError, Unreac
 from canary.cluster.paths import path_of
 from canary.errors import ConfigError
 
+pytestmark = pytest.mark.servers
+
 
 class Scripted(BaseHTTPRequestHandler):
     def do_GET(self):

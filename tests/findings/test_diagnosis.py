@@ -235,6 +235,7 @@ def test_all_pairs_measured_elsewhere_name_the_port_whatever_their_order(size, b
     assert found(cell) == [("port", (name,), "a")]
 
 
+@pytest.mark.slow
 def test_on_the_fleet_model_ports_five_percent_slow_are_named_and_no_healthy_node_is():
     tally = localisation.new_faults_nightly(0.95, 64, 3, "a test")
     assert tally["faults"] == 42

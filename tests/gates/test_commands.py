@@ -18,6 +18,7 @@ def test_the_healthy_ten_nodes_give_no_finding(cli, series):
     assert answer.json["cells"][0]["nodes"] == 10
 
 
+@pytest.mark.slow
 def test_the_sick_clusters_five_pairs_are_paths_which_close_its_gate_until_waived(cli, series):
     cli("ingest", series / "h100-pairwise-17-nodes-unhealthy", "--cell", "sick")
     found = cli("status", "--cell", "sick", "--json").json["findings"]

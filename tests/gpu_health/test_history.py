@@ -164,6 +164,7 @@ def test_cards_are_proven_free_only_by_what_dcgm_shows_now(site, clock, tmp_path
     assert pool.allocation.free_proven == proven
 
 
+@pytest.mark.servers
 def test_the_metrics_that_an_alert_needs_and_the_exporter_lacks_are_named():
     off = {"count": None, "ECC_DBE_VOL_TOTAL": None, "CLOCKS_EVENT_REASONS": None}
     scrape = datetime.now(UTC), card("n1", 0, CLOCK_THROTTLE_REASONS=0, **off)

@@ -15,6 +15,8 @@ from canary.ingest.importing import BATCH_RUNS
 from tests.support.servers import wait_for
 from tests.support.simulated import outside_log
 
+pytestmark = pytest.mark.slow
+
 INGEST = (sys.executable, "-m", "canary", "ingest", "--json")
 COUNT = 2 * BATCH_RUNS + 10
 

@@ -6,6 +6,8 @@ from statistics import fmean
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 APPROVAL = ("--by", "fabric-team", "--reason", "acceptance")
 
 

@@ -3,10 +3,13 @@
 import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 
 from canary.install.source import read_folder
 from tests.support.prometheus import promtool
+
+pytestmark = pytest.mark.servers
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
 (RULES,) = read_folder("monitoring/alerts")

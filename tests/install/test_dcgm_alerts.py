@@ -4,12 +4,15 @@ import csv
 import re
 from pathlib import Path
 
+import pytest
 import yaml
 
 from canary.config.silicon import Silicon
 from canary.resources import shipped
 from canary.telemetry import gpu_health, gpu_use
 from tests.support.prometheus import promtool
+
+pytestmark = pytest.mark.servers
 
 FOLDER = shipped("manifests") / "monitoring" / "dcgm"
 RULES = (FOLDER / "rules.yaml").read_text()

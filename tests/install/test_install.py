@@ -17,6 +17,8 @@ from tests.support.objects import NAMESPACE, POOL, SITE, TENANTS
 from tests.support.servers import free_port, wait_for
 
 
+@pytest.mark.servers
+@pytest.mark.slow
 def test_one_apply_installs_and_another_changes_nothing(cli, tmp_path):
     def manifests(**install):
         # Text that must stay text in YAML, and in a policy's expression.

@@ -161,6 +161,7 @@ def comparable(objects):
     return {(item["kind"], item["metadata"]["name"]): item for item in objects}
 
 
+@pytest.mark.servers
 def test_the_guides_overlay_builds_what_the_command_prints(tmp_path):
     options = {"databaseSecret": "nccl-canary-database", "serviceMonitor": True}
     settings = {"namespace": "gpu-canary", "install": options}
@@ -175,6 +176,7 @@ def test_the_guides_overlay_builds_what_the_command_prints(tmp_path):
 
 
 @pytest.mark.parametrize("option", ["uncordon-gate", "kyverno", "sigstore"])
+@pytest.mark.servers
 def test_the_other_options_build_on_the_base(tmp_path, option):
     base = os.path.relpath(shipped("manifests"), tmp_path)
     overlay = {"resources": [base], "components": [f"{base}/options/{option}"]}
@@ -185,6 +187,7 @@ def test_the_other_options_build_on_the_base(tmp_path, option):
     assert {name for _, name in added} in ({"nccl-canary-uncordon"}, {"nccl-canary-signatures"})
 
 
+@pytest.mark.servers
 def test_the_dcgm_option_adds_what_its_folder_builds():
     without = comparable(objects_for())
     with_it = comparable(objects_for(install={"dcgmNamespace": "gpu-operator"}))

@@ -144,6 +144,7 @@ _DAMAGE = st.one_of(
     st.one_of(logs().map(Log.text), st.just(document())),
     st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), _DAMAGE), max_size=8),
 )
+@pytest.mark.slow
 def test_no_damage_gives_a_traceback_or_a_figure_that_is_no_number(text, damage):
     for share, length, inserted in damage:
         start = int(share * len(text))

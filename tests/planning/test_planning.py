@@ -274,6 +274,7 @@ EFFECTS = st.sampled_from([0.5, 0.9, "hang", "hca_missing", "ib_completion_error
     max_jobs=st.integers(1, 8),
     seed=st.integers(0, 1000),
 )
+@pytest.mark.slow
 def test_in_any_order_of_finishing_no_fault_passes_and_no_healthy_node_is_blamed(
     size, faults, busy, max_jobs, seed
 ):

@@ -43,6 +43,8 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
+@pytest.mark.servers
+@pytest.mark.slow
 def test_the_installed_command_works_anywhere(source, tmp_path):
     environment, elsewhere = tmp_path / "venv", tmp_path / "elsewhere"
     elsewhere.mkdir()

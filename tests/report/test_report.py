@@ -176,6 +176,7 @@ def test_the_live_pages_are_the_same_and_take_no_writes(browser, world):
             assert client.post("/").status_code == 405
 
 
+@pytest.mark.slow
 def test_without_a_cluster_no_gate_is_open(world, tmp_path):
     def unreachable():
         raise ClusterError("The API server is away")

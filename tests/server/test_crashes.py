@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 
+import pytest
 from sqlalchemy import select
 
 from canary.model.runs import Verdict
@@ -15,6 +16,8 @@ from tests.support.kubelet import Fault
 from tests.support.postgres import postgres_server
 from tests.support.scheduling import TWO_RAILS, all_requests
 from tests.support.serving import HELD, NO_NIGHTS, STARTUP_TAINT, Scheduler, store_of
+
+pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("CANARY_TEST_KILLS", "4"))
 SEED = int(os.environ.get("CANARY_TEST_SEED", "1"))

@@ -36,6 +36,7 @@ def stored(cli, url):
     ]
 
 
+@pytest.mark.slow
 def test_eight_commands_can_make_and_write_one_store_at_once(cli, db_url, logs):
     common = logs(3, "common")
     commands = [
@@ -56,6 +57,7 @@ def test_eight_commands_can_make_and_write_one_store_at_once(cli, db_url, logs):
     assert sorted(stored(cli, db_url)) == sorted(acknowledged.values())
 
 
+@pytest.mark.slow
 def test_a_store_that_cannot_grow_keeps_what_it_had_and_takes_the_rest_later(cli, sqlite_url, logs):
     assert cli("ingest", logs(2, "before")).code == 0
     more = logs(200)
@@ -108,6 +110,7 @@ def test_another_programs_database_is_left_alone(cli, tmp_path):
     assert (tmp_path / "canary.db").read_bytes() == before
 
 
+@pytest.mark.servers
 def test_a_database_lost_in_mid_write_keeps_no_half_of_a_run(cli, logs, monkeypatch):
     with postgres_server() as server:
         url, more = server.new_database().replace("canary@", "canary:hunter2@"), logs(3)
@@ -144,6 +147,7 @@ open_store({db_url!r})
     assert stored(cli, db_url) == ["logs-0"]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet_exits_neither_0_nor_1_and_loses_nothing(cli, sqlite_url, logs):
     reader, writer = os.pipe()
     os.close(reader)

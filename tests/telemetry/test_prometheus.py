@@ -18,6 +18,8 @@ from tests.support.certificates import Authority
 from tests.support.prometheus import prometheus_server
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.servers
+
 AT = datetime(2026, 3, 2, tzinfo=UTC)
 SECRET = "open-sesame"
 BCRYPT_OF_SECRET = "$2b$04$XHUez5515tRpAZFBtaZ/wOGQA8yDFZN3Nrv9LthmrGIQw1A2Cb5Ua"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import httpx
+import pytest
 
 from canary.model.jobs import Trigger
 from canary.model.runs import Verdict
@@ -12,6 +13,8 @@ from tests.support.prometheus import prometheus_server
 from tests.support.scheduling import TWO_RAILS
 from tests.support.servers import Server, debian_bin, free_port
 from tests.support.serving import NO_NIGHTS, Scheduler, requests_of
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"interval": "1s", "quiet": "1s"}
 _PORT_FILES = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
