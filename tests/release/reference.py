@@ -72,7 +72,9 @@ def commands_page():
         meanings = {
             f"`{spelling.partition(' <')[0]}`": " ".join(text.split()) for spelling, text in records
         }
-        filters = [name for name, text in meanings.items() if re.fullmatch(r"Only this \w+\.", text)]
+        filters = [
+            name for name, text in meanings.items() if re.fullmatch(r"Only this \w+\.", text)
+        ]
         lines = [f"- {name}: {text}\n" for name, text in meanings.items() if name not in filters]
         lines += [f"- Filters: {', '.join(filters)}.\n"] if filters else []
         page += f"\n## canary {' '.join(words)}\n\n{inspect.cleandoc(command.help)}\n"
