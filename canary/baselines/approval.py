@@ -1,4 +1,4 @@
-"""A baseline's life. Only a named person puts one in force or takes it out."""
+"""Proposes, approves and retires baselines. Only a named person approves or retires one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -86,15 +86,12 @@ def propose(
 
 
 def offer(connection: Connection, draft: Baseline, run_ids: Sequence[int] = ()) -> Baseline:
-    """Make it the one open proposal of its key, unless just such a proposal is open."""
+    """The draft, stored as its key's only open proposal, or an equal one that is open already."""
     for earlier in baselines.search(connection, BaselineState.PROPOSED):
         if earlier.key == draft.key:
             if same_figures(earlier, draft):
                 return earlier
-            change = BaselineChange(
-                draft.created_at, BaselineState.SUPERSEDED, "", "a newer proposal"
-            )
-            baselines.change_state(connection, earlier.id, change)
+            _supersede(connection, earlier, draft.created_at, "", "a newer proposal")
     return baselines.add(connection, draft, run_ids)
 
 
@@ -106,7 +103,7 @@ def same_figures(one: Baseline, other: Baseline) -> bool:
 
 
 def approve(site: Site, baseline_id: int, by: str, reason: str) -> tuple[Baseline, Baseline | None]:
-    """Put any version in force, an earlier one too. Also returns the one that it replaces."""
+    """The baseline now in force, which may be an earlier version, and the one it replaces."""
     with site.store.write() as connection:
         return put_in_force(connection, baseline_id, by, reason, site.clock.now())
 
@@ -120,10 +117,7 @@ def put_in_force(
     if baseline.state is BaselineState.APPROVED:
         return baseline, None
     if replaced := baselines.in_force(connection).get(baseline.key):
-        change = BaselineChange(
-            now, BaselineState.SUPERSEDED, by, f"baseline {baseline_id} was approved"
-        )
-        baselines.change_state(connection, replaced.id, change)
+        _supersede(connection, replaced, now, by, f"baseline {baseline_id} was approved")
     baselines.change_state(
         connection, baseline_id, BaselineChange(now, BaselineState.APPROVED, by, reason)
     )
@@ -143,6 +137,11 @@ def require(connection: Connection, baseline_id: int) -> Baseline:
     if baseline := baselines.get(connection, baseline_id):
         return baseline
     raise UsageError(f"There is no baseline {baseline_id}", "See `canary baseline list`.")
+
+
+def _supersede(connection: Connection, old: Baseline, at: datetime, by: str, reason: str) -> None:
+    change = BaselineChange(at, BaselineState.SUPERSEDED, by, reason)
+    baselines.change_state(connection, old.id, change)
 
 
 def _newest_of_each_group(oldest_first: Sequence[Run]) -> dict[SeriesKey, list[Run]]:

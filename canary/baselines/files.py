@@ -78,14 +78,14 @@ class _File(Settings):
 
 
 def to_yaml(chosen: Sequence[Baseline]) -> str:
-    """Sorted and free of ids, so that a diff shows only what changed."""
+    """The baselines as YAML, sorted and without ids, so that a diff shows only real changes."""
     entries = [_entry(baseline) for baseline in sorted(chosen, key=lambda each: each.key)]
     document = {"format": 1, "baselines": entries}
     return _HEADING + yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=200)
 
 
 def import_file(site: Site, path: Path, approval: tuple[str, str] | None) -> list[Baseline]:
-    """All of the file or none of it: as proposals, or in force given who approves and why."""
+    """The file's baselines, stored all or none: as proposals, or in force given (who, why)."""
     if path == STANDARD_INPUT:
         entries = parse_settings(read_small_text(path, 16 << 20), _File, "-").baselines
     else:

@@ -63,7 +63,7 @@ class _Vote(NamedTuple):
 def learn(
     samples: Sequence[Sample], min_nodes: int = MIN_NODES, *, varies_by_pair: bool = False
 ) -> Learned:
-    """`varies_by_pair` is for collectives whose healthy speed depends on who is paired."""
+    """The healthy figure, or why there is none. `varies_by_pair`: speed depends on partners."""
     votes = _votes([sample for sample in samples if sample.busbw > 0 and sample.nodes])
     near, notes = _highest_credible(votes)
     found = len(_nodes(near))
@@ -78,7 +78,7 @@ def learn(
     needed = _TOLERANCE_IN_SPREADS * spread / (1 + len(level) ** -0.5)
     lower = [vote for vote in near if vote.busbw < level[0].busbw]
     higher = [vote for vote in near if vote.busbw > level[-1].busbw]
-    if faster := _perhaps_the_healthy_ones(higher, near, busbw):
+    if faster := _possibly_healthy(higher, near, busbw):
         notes.append(
             f"Most runs are near {busbw:.1f} GB/s, but {some_of(_nodes(faster), 8)} reached "
             f"{_centre(faster)[0]:.1f}. Either that was a freak or the rest are slow, and there "
@@ -86,15 +86,15 @@ def learn(
         )
         return Learned(None, 0, tuple(notes))
     reach_it = _nodes(level)
-    blameless = [vote for vote in lower if reach_it.issuperset(vote.sample.nodes)]
-    if varies_by_pair and _weight(blameless) >= 0.15 * _weight(near):
-        low, low_spread = _centre(blameless)
+    by_pairing = [vote for vote in lower if reach_it.issuperset(vote.sample.nodes)]
+    if varies_by_pair and _weight(by_pairing) >= 0.15 * _weight(near):
+        low, low_spread = _centre(by_pairing)
         needed = max(needed, 1 - low / busbw + _TOLERANCE_IN_SPREADS * low_spread)
         notes.append(
             f"The same nodes give {low:.1f} GB/s with some partners and {busbw:.1f} with others; "
             "the tolerance allows for both."
         )
-        level = blameless + level
+        level = by_pairing + level
         lower = [vote for vote in lower if not reach_it.issuperset(vote.sample.nodes)]
     if lower:
         slow = _nodes(lower) - reach_it
@@ -138,7 +138,7 @@ def size_curve(tables: Sequence[tuple[Sample, Sequence[Row]]]) -> tuple[SizePoin
 
 
 def _votes(samples: Sequence[Sample]) -> list[_Vote]:
-    """Slowest first."""
+    """A vote for each run, slowest first, weighted so that every node counts once."""
     runs_of = Counter(node for sample in samples for node in sample.nodes)
     return sorted(
         _Vote(sample.busbw, sum(1 / runs_of[node] for node in sample.nodes), sample)
@@ -147,7 +147,7 @@ def _votes(samples: Sequence[Sample]) -> list[_Vote]:
 
 
 def _highest_credible(votes: list[_Vote]) -> tuple[list[_Vote], list[str]]:
-    """The runs within 20% of the highest level that cannot be put down to a freak run or two."""
+    """The runs within 20% of the highest level that is more than an outlier, and notes."""
     if not votes:
         return [], []
     total = _weight(votes)
@@ -163,8 +163,8 @@ def _highest_credible(votes: list[_Vote]) -> tuple[list[_Vote], list[str]]:
     if not near:  # the median fell between two runs that are far apart
         near, top = votes[-1:], votes[-1].busbw
     notes = []
-    if freaks := [vote for vote in votes if vote.busbw > top * FAR_APART]:
-        notes.append(_left_out(freaks, top))
+    if outliers := [vote for vote in votes if vote.busbw > top * FAR_APART]:
+        notes.append(_left_out(outliers, top))
     if slow := [vote for vote in votes if vote.busbw < top / FAR_APART]:
         notes.append(
             f"There are two levels more than 20% apart: {count_runs(slow)} near "
@@ -193,8 +193,8 @@ def _highest_supported(votes: list[_Vote]) -> list[_Vote]:
     return upper if upper and supported(upper) else level
 
 
-def _perhaps_the_healthy_ones(higher: list[_Vote], votes: list[_Vote], busbw: float) -> list[_Vote]:
-    """Faster runs, if a fleet with a slow third could by chance have no more healthy groups."""
+def _possibly_healthy(higher: list[_Vote], votes: list[_Vote], busbw: float) -> list[_Vote]:
+    """The slightly faster runs, if they could be all the healthy groups of a faulty fleet."""
     least, most = _A_LITTLE_FASTER
     faster = [vote for vote in higher if least <= vote.busbw / busbw <= most]
     chance = _HEALTHY_SHARE ** min(len(votes[0].sample.nodes), len(_SUPPORT))
@@ -203,7 +203,7 @@ def _perhaps_the_healthy_ones(higher: list[_Vote], votes: list[_Vote], busbw: fl
 
 
 def _upper_cluster(votes: list[_Vote]) -> list[_Vote]:
-    """Among few runs, a level can grow across the gap to the next. This finds such a gap."""
+    """The runs above a clear gap in a level, if any. With few runs, a level can span two."""
     count = len(votes)
     if count < 6:
         return []

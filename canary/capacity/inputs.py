@@ -29,7 +29,7 @@ class Inputs:
     nodes: Sequence[Node] = ()
     cards: list[CardUse] = field(default_factory=list)
     faulty: set[str] = field(default_factory=set)  # nodes with a live silicon fault
-    doubtful: set[str] = field(default_factory=set)  # nodes that DCGM should vouch for, and cannot
+    doubtful: set[str] = field(default_factory=set)  # nodes that DCGM cannot show to be free
     # By the query's name in the configuration; each series with its node, if it has one.
     answers: dict[str, dict[Group, list[tuple[str | None, TimeSeries]]]] = field(
         default_factory=dict
@@ -55,7 +55,7 @@ def gather(
             inputs.doubtful = {node.name for node in inputs.nodes}
     if site.config.prometheus and inputs.nodes:
         with PrometheusClient(site.config.prometheus) as client:
-            _ask(site, client, inputs, inventory or (), window)
+            _run_queries(site, client, inputs, inventory or (), window)
     return inputs
 
 
@@ -74,7 +74,7 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     for link in sorted(set(links.values())):
         some = {uuid: node for uuid, node in located.items() if links[node] == link}
         inputs.cards += read_use(dcgm, some, link, window, lately)
-    _doubt(site, dcgm, inputs, located, present)
+    _mark_doubtful(site, dcgm, inputs, located, present)
     most = max((card.samples for card in inputs.cards), default=0)
     if 0 < most < (window.end - window.start) / window.step / 2:
         inputs.notes.append(
@@ -82,10 +82,10 @@ def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
         )
 
 
-def _doubt(
+def _mark_doubtful(
     site: Site, dcgm: Dcgm, inputs: Inputs, located: Mapping[str, str], present: Window
 ) -> None:
-    """A card is proven free only if DCGM shows it now, with no memory held and no new XID."""
+    """Mark as doubtful each node that DCGM cannot show to be free now and without a new XID."""
     holding = holding_memory(dcgm, located, present)
     cards = defaultdict(list)
     for card in inputs.cards:
@@ -111,10 +111,10 @@ def _doubt(
             inputs.notes.append(f"{what}: {len(names)}, such as {min(names)}.")
 
 
-def _ask(
+def _run_queries(
     site: Site, client: PrometheusClient, inputs: Inputs, fleet: Sequence[Node], window: Window
 ) -> None:
-    """A series belongs to the pool of its node, of its pod's cards, or that its `pool` names."""
+    """Run the site's queries, and file each series under the pool of its node, pod or labels."""
     names, groups = NodeNames(fleet), {node.name: (node.cell, node.pool) for node in fleet}
     pods = {pod: card.node for card in inputs.cards for pod in card.pods}
     words = {

@@ -67,7 +67,7 @@ def _standing(
     site: Site, seen: CellSurvey, nodes: Sequence[Node], inputs: Inputs
 ) -> tuple[set[str], set[str]]:
     """The nodes with a known fault, and those with a fresh pass for all that is measured."""
-    accused = {
+    blamed = {
         name
         for finding in seen.findings
         if finding.origin not in (Origin.BREAKER, Origin.JOIN)
@@ -81,7 +81,7 @@ def _standing(
         if (targets := targets_of(site.config.pool(node.pool), node.name))
         and not any(seen.examiner.evidence(node, target).gap for target in targets)
     }
-    return accused | inputs.faulty, proven - inputs.doubtful
+    return blamed | inputs.faulty, proven - inputs.doubtful
 
 
 def _pool(

@@ -21,7 +21,7 @@ class Fit(NamedTuple):
 def mean_limit(
     values: Iterable[float | None], expected: int, what: str, full_scale: float = 1.0
 ) -> Limit:
-    """`values` has one figure for each card or node, of which there should be `expected`."""
+    """The mean use as a Limit, which is complete if 90% of the `expected` values are known."""
     known = [value for value in values if value is not None]
     if not known:
         return Limit(None, False, f"not measured: {what}")
@@ -31,7 +31,7 @@ def mean_limit(
 
 
 def busiest(limits: Sequence[Limit]) -> Limit:
-    """Of several links, the first must be known, and the others can only make it worse."""
+    """The busiest link's limit, which is complete only if the first link's is."""
     others = [limit for limit in limits[1:] if limit.complete]
     worst = max([limits[0], *others], key=lambda limit: limit.used or 0)
     return worst._replace(complete=limits[0].complete)
@@ -67,7 +67,7 @@ class NodeUse(NamedTuple):
 
 
 def use_of(node: Node, cards: Sequence[CardUse]) -> NodeUse:
-    """Exact where the exporter names pods, and otherwise the least that the counts imply."""
+    """The node's cards by use: exact if the exporter names pods, and otherwise a lower bound."""
     if node.gpus_allocated and any(card.has_pod for card in cards):
         held = [card for card in cards if card.has_pod]
         # Several replicas may be one card, which Kubernetes cannot tell.
@@ -83,7 +83,7 @@ def use_of(node: Node, cards: Sequence[CardUse]) -> NodeUse:
 def allocation(
     nodes: Sequence[Node], cards: Sequence[CardUse], unfit: Collection[str], proven: Collection[str]
 ) -> tuple[Allocation, list[str]]:
-    """With a remark for each node that wastes cards. `unfit` nodes have a known fault."""
+    """The pool's counts, and a remark for each node that wastes cards. `unfit` have a fault."""
     by_node: dict[str, list[CardUse]] = {node.name: [] for node in nodes}
     for card in cards:
         by_node[card.node].append(card)
@@ -121,7 +121,7 @@ def without_inventory(nodes: Sequence[Node], cards: Sequence[CardUse]) -> Alloca
 
 
 def fit(pools: Sequence[PoolCapacity], wanted: int) -> Fit:
-    """A job stays within one pool of one cell."""
+    """Whether a job of `wanted` GPUs fits, and the best pool. A job cannot span pools."""
 
     def standing(pool: PoolCapacity) -> tuple[int, int]:
         free, proven = pool.allocation.free, pool.allocation.free_proven or 0

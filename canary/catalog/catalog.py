@@ -31,12 +31,12 @@ class Catalog:
 
     @cached_property
     def skus(self) -> Mapping[str, Sku]:
-        """Read on first use. The site's come first, so that they can claim a device name."""
+        """The SKUs by name. The site's come first, so that they can claim a device name."""
         own = {name: _amended(_shipped().get(name), sku) for name, sku in self.site.skus.items()}
         return own | {name: sku for name, sku in _shipped().items() if name not in own}
 
     def sku_of(self, device: str) -> str | None:
-        """Whole names only: a bridged H100 PCIe pair reaches a quarter of an H100 SXM node."""
+        """The SKU with exactly this device name, since H100 PCIe is far slower than H100 SXM."""
         return self._sku_by_device.get(plain_device_name(device))
 
     def reference(self, key: SeriesKey, sizes: Sequence[int], nics: int | None = None) -> Reference:
@@ -96,7 +96,7 @@ class _Path:
         return port_rate(self.fabric) if self.nodes > 1 else None
 
     def line_rate(self) -> float | None:
-        """What a ring can carry. None behind PCIe, where the host decides."""
+        """GB/s that a ring can carry. None behind PCIe, where the rate depends on the host."""
         link = self.sku.link_rate
         if self.port_rate is None:
             whole_node = self.gpus == self.sku.gpus and self.sku.link == self.fabric == "nvlink"

@@ -1,9 +1,7 @@
 """The drift that closes a cell's gate, and its acknowledgement.
 
-The answer is stored with a watermark of all that it was derived from. While the watermark holds,
-asking costs a few indexed queries. Otherwise the answer is derived again first, so
-it never depends on whether anyone has run `canary drift`. That takes most of a second for a large
-cell, so whatever stores many runs does it ahead of the gate.
+Finding drift takes most of a second for a large cell, so the answer is cached in the store with a
+watermark of its inputs. It is computed again whenever the watermark no longer matches.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,7 +20,7 @@ from canary.version import __version__
 
 
 class DriftWindow(NamedTuple):
-    """It ends at the cell's newest run, so that no drift is forgotten for want of new runs."""
+    """The period analysed. It ends at the newest run, so drift stays open in an untested cell."""
 
     since: datetime
     until: datetime
@@ -30,7 +28,7 @@ class DriftWindow(NamedTuple):
 
 
 def window_of(site: Site, connection: Connection, cell: str) -> DriftWindow | None:
-    """None for a cell without runs."""
+    """The cell's window, or None if it has no runs."""
     until = stored.newest_run_at(connection, cell, site.clock.now())
     if until is None:
         return None
@@ -42,19 +40,19 @@ def window_of(site: Site, connection: Connection, cell: str) -> DriftWindow | No
 
 
 def open_drifts(site: Site, cell: str) -> list[OpenDrift]:
-    """Call this outside any transaction."""
+    """The drifts that close the cell's gate. It may write, so call it outside a transaction."""
     return _check(site, cell)[0]
 
 
 def prepare(site: Site, cells: Iterable[str]) -> None:
-    """This only saves time. An error is left for the gate, which meets it again and reports it."""
+    """Fill the cache ahead of the gate. Errors are ignored, since the gate will report them."""
     with suppress(Exception):
         for cell in sorted(set(cells)):
             open_drifts(site, cell)
 
 
 def remember(site: Site, cell: str, window: DriftWindow, drifts: Sequence[OpenDrift]) -> None:
-    """This only saves time, so someone who may only read the store still gets an answer."""
+    """Cache the answer. A failure is ignored, so that a read-only store still gives one."""
     with suppress(StoreError, StoreUnavailableError), site.store.write() as connection:
         stored.save_check(connection, cell, window.watermark, drifts)
 
@@ -98,13 +96,9 @@ def _check(site: Site, cell: str) -> tuple[list[OpenDrift], datetime]:
         drifts = stored.checked(connection, cell, window.watermark)
         if drifts is not None:
             return drifts, window.until
-        drifts = _derive(site, connection, cell, window)
+        drifts = []
+        if baselines.in_force(connection):  # only a loss against a baseline closes a gate
+            _, found = analyse(site, connection, cell, window.since, window.until, wide_only=True)
+            drifts = closing(found)
     remember(site, cell, window, drifts)
     return drifts, window.until
-
-
-def _derive(site: Site, connection: Connection, cell: str, window: DriftWindow) -> list[OpenDrift]:
-    if not baselines.in_force(connection):  # Only a loss against one closes a gate.
-        return []
-    _, found = analyse(site, connection, cell, window.since, window.until, wide_only=True)
-    return closing(found)

@@ -33,7 +33,7 @@ class DriftSurvey:
 
 
 def survey(site: Site, where: DriftFilter | None = None) -> DriftSurvey:
-    """A node or a rail is judged among its whole cell; the filter only chooses what is shown."""
+    """The histories and drifts that match. Whole cells are analysed, and filtered afterwards."""
     where, now = where or DriftFilter(), site.clock.now()
     histories: list[Nights] = []
     drifts: list[Drift] = []

@@ -32,7 +32,7 @@ class LogLabels:
     driver: str = ""
 
     def over(self, context: Context, parsed: ParsedRun) -> Context:
-        """The context, with whatever is said here in place of what it had."""
+        """The context, with these labels replacing its values wherever they are given."""
         collective = None if self.collective in parsed.ruled_out else self.collective
         states = tuple(map(NodeState, self.nodes)) or context.states
         drivers = {state.name: state.driver for state in context.states}

@@ -29,7 +29,7 @@ class Rejudged:
 
 
 def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]) -> Rejudged:
-    """A run whose reading changes keeps its earlier verdict on record."""
+    """The runs as they are judged now. One that changes keeps its earlier verdict on record."""
     result = Rejudged()
     for chunk in chunks(run_ids, _BATCH_RUNS):
         with site.store.read() as connection:
@@ -49,7 +49,7 @@ def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]
 
 
 def stored_context(detail: RunDetail, parsed: ParsedRun) -> Context:
-    """An SKU that was only the log's device name is looked up again: the catalog may have grown."""
+    """The run's stored context, less an SKU that the catalog lacked then and may have now."""
     context = context_of(detail)
     if not context.measurement and context.sku == plain_device_name(parsed.gpu or ""):
         return replace(context, sku=None)

@@ -17,7 +17,7 @@ _POD_ACCOUNT = "/var/run/secrets/kubernetes.io"
 
 
 def credential_files(config: Config) -> dict[str, Path]:
-    """By the setting's whole name, which is also its key in the Secret."""
+    """The files that settings name, by the setting's dotted name, which is its Secret key."""
     return {key: path for key, path in _paths(config, "") if not path.is_relative_to(_POD_ACCOUNT)}
 
 

@@ -21,7 +21,7 @@ _POSTGRESQL_PORT = 5432
 
 
 def install_objects(config: Config) -> list[Object]:
-    """In the order to apply them: the guards come before the rights that they narrow."""
+    """The objects in the order to apply them: policies before the rights that they narrow."""
     _require_installable(config)
     options = config.install
     objects = read_folder()
@@ -76,7 +76,7 @@ def _config_map(config: Config) -> Object:
 
 
 def _move(item: Object, namespace: str) -> None:
-    """What Kustomize's `namespace` does."""
+    """Put the object in the namespace, as Kustomize's `namespace` does."""
     if item["kind"] == "Namespace":
         item["metadata"]["name"] = namespace
     for holder in (item["metadata"], *item.get("subjects", ())):
@@ -187,7 +187,7 @@ def _monitoring(config: Config) -> list[Object]:
 
 
 def _admit_scrapes(policy: Object, namespace: str) -> Object:
-    """Returns the peer that stands for Prometheus."""
+    """Let Prometheus's namespace in, and return the policy's peer for it."""
     peer: Object = policy["spec"]["ingress"][0]["from"][0]
     peer["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = namespace
     return peer

@@ -1,4 +1,4 @@
-"""A draft loads as it stands, so what it leaves open must be kept from being used."""
+"""Refuses a drafted configuration that still has placeholders, since it would load."""
 
 from collections.abc import Iterator
 

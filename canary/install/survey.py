@@ -79,7 +79,7 @@ def gpu_nodes(raw_nodes: Iterable[Json]) -> list[GpuNode]:
 
 
 def kinds_of(nodes: Iterable[GpuNode]) -> list[NodeGroup]:
-    """The narrowest selectors first, since a node belongs to the first pool that matches."""
+    """Groups that could be pools, narrowest first, since a node joins the first that matches."""
     groups: dict[tuple[str, object], list[GpuNode]] = defaultdict(list)
     for node in nodes:
         groups[node.gpu_resource, node.product].append(node)

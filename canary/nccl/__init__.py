@@ -1,1 +1,1 @@
-"""Logs in, tables out; and the command and environment of each probe."""
+"""Reads the output of nccl-tests: its tables, its INFO lines and its errors."""

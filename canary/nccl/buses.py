@@ -1,4 +1,4 @@
-"""Which cards a run used. Its log gives their PCI addresses, and no UUIDs."""
+"""Which GPUs a run used, by PCI address, because a log gives no UUIDs."""
 
 import re
 
@@ -14,7 +14,7 @@ def buses_in(log: str) -> set[Bus]:
 
 
 def is_among(pci_bus_id: str, buses: set[Bus]) -> bool:
-    """`pci_bus_id` is as DCGM writes it: 00000000:18:00.0."""
+    """True if the address, written as DCGM does (00000000:18:00.0), is on one of the buses."""
     if not (address := _ADDRESS.match(pci_bus_id)):
         return False
     domain, bus = int(address[1], 16), int(address[2], 16)

@@ -1,4 +1,4 @@
-"""A table states each figure more than once. These checks hold the copies against each other."""
+"""Finds damaged rows by checking that a table's times, bandwidths and footer agree."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _HUNDREDTH = 0.00501
 
 
 def footer_matches(printed: Sequence[Printed], average: float | None) -> bool:
-    """The footer is the mean of every busbw cell, so a lost or edited row shows in it."""
+    """True if the footer is the mean of the busbw cells. A lost or edited row breaks that."""
     cells = [half.busbw for each in printed for half in each.row[3:] if half]
     if not cells or average is None:
         return False

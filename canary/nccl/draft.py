@@ -1,4 +1,4 @@
-"""One run while it is being read, from text or from JSON, and its conclusion as a ParsedRun."""
+"""Collects the parts of one run, from text or JSON, and turns them into a ParsedRun."""
 
 from collections import Counter
 from datetime import datetime
@@ -37,7 +37,7 @@ class Draft:
         self.doubts: list[str] = []
 
     def finish(self) -> ParsedRun | None:
-        """None if nothing in it shows a run, or an attempt at one."""
+        """The run, or None if the log shows neither a run nor a failed attempt at one."""
         table = self.table
         table.abandon()
         sign = self.signs.failure(self.complete, self.info.no_device_line())

@@ -41,7 +41,7 @@ def rounding(cell: str) -> float:
 
 
 def bus_factor(printed: Sequence[Printed]) -> Factor | None:
-    """From the three fastest rows: they are the most exact, and one bad row is outvoted."""
+    """busbw/algbw of the three fastest rows, which are the most exact and outvote a bad one."""
     fastest = sorted(printed, key=lambda each: (each.row[3] or each.row.halves[0]).algbw)[-3:]
     factors = []
     for each in fastest:
@@ -59,7 +59,7 @@ def bus_factor(printed: Sequence[Printed]) -> Factor | None:
 
 
 def parts_of_buffer(printed: Sequence[Printed]) -> int | None:
-    """size over count: the rank count where the collective divides its buffer, and otherwise 1."""
+    """The size divided by the count: the ranks if the collective splits its buffer, else 1."""
     top = max(printed, key=lambda each: each.row.size_bytes)
     part = top.elements * ELEMENT_BYTES.get(top.row.dtype, 0)
     return top.row.size_bytes // part if part and top.row.size_bytes % part == 0 else None

@@ -69,7 +69,7 @@ class Info:
         self.algorithm = self.algorithm or later.algorithm
 
     def no_device_line(self) -> str | None:
-        """Of a host that found no HCA and no other network either."""
+        """NCCL's "No device found" line from a host that had no other network either."""
         stranded = (host.no_device_line for host in self.hosts.values() if not host.networks)
         return next(filter(None, stranded), None)
 
@@ -87,6 +87,6 @@ class Info:
 
 
 def forced_algorithm(setting: str) -> str | None:
-    """A list or an exclusion leaves NCCL a choice, so only a single name counts."""
+    """The algorithm that NCCL_ALGO forces. None for a list or an exclusion: NCCL chooses."""
     name = setting.strip().rstrip(".").lower()
     return name if name.isalnum() else None

@@ -79,7 +79,7 @@ def _nccl_run(document: dict[str, Any]) -> Draft:
 
 
 def _devices(config: dict[str, Any]) -> dict[int, Device]:
-    """The document lists one device for each process."""
+    """The device of each rank. The document lists only one for each process."""
     each = int(config["nthreads"]) * int(config["ngpus"])
     if each * len(config["devices"]) > 8 * MAX_HOSTS:
         raise ValueError("not a real rank count")
@@ -108,7 +108,7 @@ def _add_result(draft: Draft, result: Any) -> None:
 
 
 def _rccl_runs(text: str) -> Iterator[Draft]:
-    """One record for each row and half. Nothing in them marks the end of a run."""
+    """One run for each collective. A record is half a row, and nothing marks a run's end."""
     drafts: dict[str, Draft] = {}
     for count, found in enumerate(_RECORD.finditer(text)):
         if count > 2 * MAX_ROWS:

@@ -45,7 +45,7 @@ class Layout(NamedTuple):
 
 
 class Printed(NamedTuple):
-    """A row with what its checksums and the inference of the collective need."""
+    """A row with the printed detail that checking it and inferring its collective need."""
 
     row: Row
     elements: int
@@ -140,7 +140,7 @@ class RowReader:
 
 
 def _guess_layout(cells: list[str], has_redop: bool) -> Layout | None:
-    """For rows pasted without their header."""
+    """The layout that a row's cells imply, for a table pasted without its header."""
     has_root = cells[:1] == ["-1"] or len(cells) % 4 == 1
     figures = cells[has_root:]
     if len(figures) < 8:

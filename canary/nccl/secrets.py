@@ -76,7 +76,7 @@ def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def _suspect_spans(block: str) -> list[list[int]]:
-    """The lines that hold a cue, each with the next. The patterns are too slow for all lines."""
+    """Spans of the lines that hold a cue, each with the next: the rules are too slow for all."""
     lowered = block.encode("ascii", "replace").lower().decode()  # keeps every position
     starts = set()
     for cue in filter(lowered.__contains__, _CUES):
@@ -101,7 +101,7 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _options_with_values(blocks: Iterable[str]) -> Iterator[str]:
-    """Indented JSON has an option and its value on two lines, which must not be parted."""
+    """The same text, with no block ending between an option and its value in indented JSON."""
     held = ""
     for block in blocks:
         text = held + block

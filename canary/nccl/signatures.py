@@ -96,7 +96,7 @@ class Signs:
         self._gave_up = self._gave_up or bool(_TEST_GAVE_UP.search(sign.line))
 
     def forget_launcher(self) -> None:
-        """The test started, so whatever the launcher complained of was retried with success."""
+        """Drop the launcher's errors: the test started, so a retry must have succeeded."""
         self._first.pop((Clarity.LIKELY_CAUSE, "launcher_error"), None)
 
     def failure(self, complete: bool, no_device_line: str | None = None) -> Sign | None:

@@ -23,10 +23,7 @@ def script() -> str:
 
 @cache
 def chart_library() -> str:
-    """Vega, Vega-Lite and Vega-Embed.
-
-    Bundling them starts a JavaScript engine that never returns its 150 MB, hence the process.
-    """
+    """Vega, Vega-Lite and Vega-Embed, bundled in a child process because that leaks 150 MB."""
     done = subprocess.run([sys.executable, "-P", "-c", _BUNDLE], capture_output=True, check=False)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

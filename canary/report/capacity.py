@@ -1,16 +1,25 @@
 """The capacity review in words, tables and a chart. The command prints the same sections."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from canary.config.base import format_duration
 from canary.model.capacity import CapacityReview, Limit, PoolCapacity
 from canary.model.decisions import Answer, Decision
-from canary.report.sections import Section
 from canary.site import Site
 
 _LIMITS = {"compute": "compute", "hbm": "HBM", "fabric": "fabric", "kv_cache": "KV cache"}
 _MOST_REMARKS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    title: str
+    text: str = ""
+    chart: Mapping[str, Any] | None = None  # a Vega-Lite specification with its data inline
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
 
 
 def sections(site: Site, found: CapacityReview) -> list[Section]:

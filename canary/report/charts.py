@@ -46,7 +46,7 @@ def levels(timelines: Sequence[Timeline]) -> Spec:
     legend = _LEGEND | {"columns": 2 if several_skus else _MOST_LINES}
     named = {"field": "series", "sort": None, "title": None, "legend": legend}
     encoding = {
-        "x": _dated([point for line in timelines[:_MOST_LINES] for point in line.points]),
+        "x": _date_axis([point for line in timelines[:_MOST_LINES] for point in line.points]),
         "y": {"field": "change", "type": "quantitative", "scale": scale, "axis": axis},
         "color": named,
         "strokeDash": named,
@@ -65,7 +65,7 @@ def over_time(line: Timeline, flaps: Sequence[Event]) -> Spec:
         for name, trace in line.traces.items()
         for at, busbw in trace
     ]
-    scale, ticks = _time_scale(line)
+    scale, ticks = _busbw_scale(line)
 
     def y(field: str) -> Spec:
         axis = {"title": "busbw, GB/s", "values": ticks, "format": ".1f"}
@@ -93,7 +93,7 @@ def over_time(line: Timeline, flaps: Sequence[Event]) -> Spec:
     dots = {"size": 14, "color": _BLUE}
     tooltip = [_NIGHT, *({"field": name} for name in ("median", "low", "high", "runs"))]
     median = _mark("line", _BLUE, strokeWidth=2, point=dots)
-    layers.append(_layer(points, median, x=_dated(line.points), y=y("median"), tooltip=tooltip))
+    layers.append(_layer(points, median, x=_date_axis(line.points), y=y("median"), tooltip=tooltip))
     return {"height": _HEIGHT, "layer": [*layers, *_upgrades(line), *_flaps(line, flaps)]}
 
 
@@ -105,15 +105,11 @@ def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
         for name in ("busbw", "algbw")
         for rate in [round(fmean(getattr(half, name) for half in row.halves), 2)]
     ]
-    band = [
-        {
-            "size": p.size_bytes,
-            "low": round(p.busbw * (1 - w), 2),
-            "high": round(p.busbw * (1 + w), 2),
-        }
-        for p in (baseline.curve if baseline else ())
-        for w in [min(max(2.5 * p.spread, baseline.tolerance if baseline else 0), 1)]
-    ]
+    band = []
+    for size, busbw, spread, _ in baseline.curve if baseline else ():
+        width = min(max(2.5 * spread, baseline.tolerance if baseline else 0), 1)
+        least, most = round(busbw * (1 - width), 2), round(busbw * (1 + width), 2)
+        band.append({"size": size, "low": least, "high": most})
     power = "floor(log(datum.value) / log(1024) + 1e-9)"
     axis = {
         "title": "message size",
@@ -138,8 +134,8 @@ def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
     }
 
 
-def _dated(points: Sequence[Point]) -> Spec:
-    """Whole days only, since ticks within one would repeat its date."""
+def _date_axis(points: Sequence[Point]) -> Spec:
+    """A time axis with ticks at whole days only, since finer ones would repeat a date."""
     days = [point.at.replace(hour=0, minute=0, second=0) for point in points]
     span = (max(days) - min(days)).days if days else 0
     ticks = {"interval": "day", "step": 1} if span < 10 else 6
@@ -150,8 +146,8 @@ def _dated(points: Sequence[Point]) -> Spec:
     return _TIME | {"axis": axis, "scale": scale}
 
 
-def _time_scale(line: Timeline) -> tuple[Spec, list[float]]:
-    """A drift is a few percent and the floor far below, so the stretch between is squeezed."""
+def _busbw_scale(line: Timeline) -> tuple[Spec, list[float]]:
+    """The busbw scale and ticks. The gap down to the floor is squeezed, so that drift shows."""
     figures = [line.reference * 0.965, line.reference * 1.01]
     figures += [busbw for point in line.points for busbw in (point.median, point.high)]
     figures += [line.baseline.limit * 0.99] if line.baseline else []

@@ -19,7 +19,7 @@ from canary.report.pages import Pages, run_page
 from canary.report.rules import Standing
 from canary.site import Site
 
-# A fleet has ten thousand newest runs. The file holds the most telling of them that fit in this.
+# A fleet has ten thousand newest runs. The file holds the most useful of them that fit in this.
 _BYTES_OF_RUNS = 1_200_000
 _MOST_RUNS = 400
 _RUNS_AT_ONCE = 20  # A log from elsewhere can be large.
@@ -46,7 +46,7 @@ class _Anchors:
 
 
 def write_report(site: Site, path: Path, fleet: Fleet | None = None) -> int:
-    """Returns the size in bytes. An earlier report at `path` survives a failure."""
+    """The size of the report written, in bytes. An earlier one at `path` survives a failure."""
     if path.is_dir() or not path.parent.is_dir():
         problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
         raise UsageError(f"{path} {problem}", "Name a file, such as review.html.")
@@ -92,7 +92,7 @@ def _document(site: Site, fleet: Fleet | None) -> str:
 
 
 def _run_pages(site: Site, pages: Pages, links: _Anchors) -> Iterator[tuple[int, Markup]]:
-    by_cell = [_telling_runs(site, pages, name) for name in pages.cell_names]
+    by_cell = [_runs_by_priority(site, pages, name) for name in pages.cell_names]
     in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_cell))))
     room = _BYTES_OF_RUNS
     wanted = list(in_turn)[:_MOST_RUNS]
@@ -108,8 +108,8 @@ def _run_pages(site: Site, pages: Pages, links: _Anchors) -> Iterator[tuple[int,
             yield run_id, body
 
 
-def _telling_runs(site: Site, pages: Pages, cell: str) -> list[int]:
-    """What is wrong, the evidence of it, and then the rest from the slowest up."""
+def _runs_by_priority(site: Site, pages: Pages, cell: str) -> list[int]:
+    """Run ids, most useful first: failures, the findings' evidence, then from the slowest up."""
     tiles = sorted(pages.cell(cell).heat_map.tiles, key=lambda tile: tile.change or 0)
     wrong = [tile for tile in tiles if tile.standing in (Standing.BLAMED, Standing.DOUBTED)]
     evidence = [

@@ -27,12 +27,12 @@ from canary.wording import some_of
 
 class Links(Protocol):
     def page(self, name: str) -> str:
-        """Of the overview, whose name is empty, the baselines or the capacity."""
+        """The link to `baselines`, `capacity` or, with an empty name, the overview."""
 
     def cell(self, name: str) -> str: ...
 
     def run(self, run_id: int) -> str | None:
-        """None for a run that has no page here."""
+        """The link to a run, or None if it has no page here."""
 
 
 @dataclass(frozen=True, slots=True)

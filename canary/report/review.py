@@ -54,7 +54,7 @@ def take_inventory(fleet: Fleet | None) -> Inventory:
 
 
 def cells(site: Site, inventory: Inventory) -> list[str]:
-    """The empty name holds the runs of no known cell."""
+    """The cells' names, in order. The empty name stands for the runs of no known cell."""
     now = site.clock.now()
     with site.store.read() as connection:
         known = {*runs.cells(connection), *(node.cell for node in inventory.nodes or ())}
@@ -67,7 +67,7 @@ def cells(site: Site, inventory: Inventory) -> list[str]:
 
 
 def trends(site: Site, cell: str, earlier: Trends | None = None) -> Trends:
-    """`earlier` is returned if nothing that it rests on has changed."""
+    """The cell's drifts and timelines, or `earlier` if its inputs have not changed."""
     with site.store.read() as connection:
         window = drift_gate.window_of(site, connection, cell)
         if window is None:
@@ -88,18 +88,18 @@ def open_findings(site: Site, cell: str | None = None) -> list[tuple[Finding, Wa
 
 
 def cell_heat_map(site: Site, cell: str, inventory: Inventory, seen: CellSurvey) -> HeatMap:
-    """Without an inventory, each node is expected to have whatever any node of its SKU has."""
+    """The cell's heat map. With no inventory, a node gets every column seen on its SKU."""
     members = [node for node in inventory.nodes or () if node.cell == cell]
     targets: dict[Node, Sequence[Target]] = {
         node: targets_of(site.config.pool(node.pool), node.name) for node in members
     }
     if not members:
         records = {name: list(seen.port_histories.records_of(name)) for name in seen.measured}
-        lanes = {(r.sku, r.series.probe, r.series.rail) for own in records.values() for r in own}
+        columns = {(r.sku, r.series.probe, r.series.rail) for own in records.values() for r in own}
         for name, own in records.items():
             node, skus = Node(name, "", cell), {record.sku for record in own}
             leaf = max((record.leaf for record in own), default="")
-            expected = {Target(name, probe, rail) for sku, probe, rail in lanes if sku in skus}
+            expected = {Target(name, probe, rail) for sku, probe, rail in columns if sku in skus}
             targets[replace(node, leaf=leaf)] = sorted(expected)
     return heat_map(targets, seen.port_histories, seen.examiner, seen.findings, seen.baselines)
 
@@ -124,7 +124,7 @@ def run_records(site: Site, run_ids: Iterable[int]) -> list[RunRecord]:
 
 
 def baseline_records(site: Site) -> list[BaselineRecord]:
-    """Newest first."""
+    """Every baseline with its history, newest first."""
     with site.store.read() as connection:
         return [
             BaselineRecord(baseline, baselines.history(connection, baseline.id))

@@ -39,7 +39,7 @@ class MapColumn(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class HeatMap:
-    lanes: list[MapColumn]
+    columns: list[MapColumn]
     leaves: dict[str, dict[str, list[Tile | None]]]  # by leaf and node; None where a node lacks it
 
     @property
@@ -69,17 +69,10 @@ def heat_map(
     def tile(node: Node, target: Target) -> Tile:
         evidence, record = examiner.evidence(node, target), port_histories.record(target)
         standing = _STANDING.get(evidence.gap, Standing.DOUBTED)
-        if (
-            standing is Standing.PASSED
-            and evidence.measurement
-            and examiner.is_old(evidence.measurement)
-        ):
+        measurement = evidence.measurement
+        if standing is Standing.PASSED and measurement and examiner.is_old(measurement):
             standing = Standing.STALE  # an unproven pass ages too
-        run = (
-            evidence.measurement.run
-            if evidence.measurement and standing is not Standing.UNTESTED
-            else None
-        )
+        run = measurement.run if measurement and standing is not Standing.UNTESTED else None
         if about := [finding for finding in named.get(node.name, ()) if covers(finding, target)]:
             blamed = any(finding.kind in BLAMING for finding in about)
             standing = Standing.BLAMED if blamed else Standing.DOUBTED
@@ -91,12 +84,14 @@ def heat_map(
         return Tile(standing, run)
 
     used = {MapColumn(target.probe, target.rail) for own in targets.values() for target in own}
-    lanes = sorted(used, key=lambda lane: (shape_of(lane.probe), lane.probe, natural(lane.rail)))
+    columns = sorted(
+        used, key=lambda column: (shape_of(column.probe), column.probe, natural(column.rail))
+    )
     leaves: dict[str, dict[str, list[Tile | None]]] = defaultdict(dict)
     for node in sorted(targets, key=lambda node: (natural(node.leaf), natural(node.name))):
-        row = (Target(node.name, *lane) for lane in lanes)
+        row = (Target(node.name, *column) for column in columns)
         leaves[node.leaf][node.name] = [tile(node, m) if m in targets[node] else None for m in row]
-    return HeatMap(lanes, dict(leaves))
+    return HeatMap(columns, dict(leaves))
 
 
 def natural(name: str) -> str:

@@ -11,7 +11,7 @@ _FURTHEST_FORECAST_DAYS = 3650
 
 
 def describe(nights: Nights, change: Change, extent: Extent, before: float, now: float) -> Drift:
-    """`before` and `now` are levels with nothing taken out of them."""
+    """The change as a Drift. `before` and `now` are raw levels, with no effect subtracted."""
     limit, crossing = nights.limit, None
     if limit and change.daily and change.daily < 0 and not change.recovered:
         days = (log(limit / nights.reference) - now) / change.daily

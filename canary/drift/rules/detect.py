@@ -18,7 +18,7 @@ def find_drifts(
     *,
     wide_only: bool = False,
 ) -> list[Drift]:
-    """`wide_only` leaves out single nodes and ports, which do not bear on the gate."""
+    """The drifts, most urgent first. `wide_only` omits nodes and ports, which close no gate."""
     drifts: list[Drift] = []
     for nights in cell:
         upgrades = software.upgrades(nights)
@@ -28,7 +28,9 @@ def find_drifts(
         # Only all_reduce assigns blame: other collectives depend on who is paired.
         if not wide_only and nights.node_count and nights.history.key.collective == ALL_REDUCE:
             drifts += Ports(nights, whole.explained, upgrades, settings.min_node_change).drifts()
-    drifts = [_against_baseline(d, settings.min_change) for d in drifts if not _echoes(d, drifts)]
+    drifts = [
+        _against_baseline(d, settings.min_change) for d in drifts if not _is_repeat(d, drifts)
+    ]
     return sorted(_acknowledged(drifts, acknowledgements, settings.min_change), key=by_urgency)
 
 
@@ -37,8 +39,8 @@ def by_urgency(drift: Drift) -> tuple[bool, bool, bool, float]:
     return not drift.closes_gate, not is_open, drift.extent not in WIDE, drift.change
 
 
-def _echoes(drift: Drift, drifts: Sequence[Drift]) -> bool:
-    """A port's loss also slows the groups that its node is in. The port is the finding."""
+def _is_repeat(drift: Drift, drifts: Sequence[Drift]) -> bool:
+    """True for a node's drift in large groups that its drift in pairs already explains."""
     return (
         drift.extent is Extent.NODE
         and _nodes_per_run(drift) > 2
@@ -73,7 +75,7 @@ def _acknowledged(
     closing = [drift for drift in drifts if drift.needs_acceptance]
     for drift in drifts:
         alike = [other for other in closing if (other.key, other.rail) == (drift.key, drift.rail)]
-        # The newest loss answers for the present level, and an earlier one only for its own.
+        # The newest loss is compared at today's level, an earlier one at the level it fell to.
         is_newest = all(other.since <= drift.since for other in alike)
         level = drift.busbw_now if is_newest else drift.busbw_before * (1 + drift.change)
         accepting = [ack for ack in acknowledgements if _accepts(ack, drift, level, least)]

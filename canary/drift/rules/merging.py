@@ -30,7 +30,7 @@ def merge(drifts: list[Drift], rail_count: int) -> list[Drift]:
 
 
 def _by_node(drifts: list[Drift], rail_count: int) -> list[Drift]:
-    """Most ports of a node changing the same way is a change of the node."""
+    """The drifts, with one for a whole node where most of its ports changed the same way."""
     groups = defaultdict(list)
     for drift in drifts:
         groups[drift.extent, drift.nodes, drift.change > 0, drift.state].append(drift)
@@ -49,7 +49,7 @@ def _coincide(one: Drift, other: Drift) -> bool:
 
 
 def _is_part(drift: Drift, whole: Drift) -> bool:
-    """Among a hundred ports with one change, noise gives a few another date or shape."""
+    """True if the drift belongs to the merged one, and only noise changed its date or shape."""
     return (
         set(drift.nodes) <= set(whole.nodes)
         and whole.rail in ("", drift.rail)

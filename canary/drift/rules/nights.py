@@ -31,11 +31,11 @@ class Levels:
 
 
 class Nights:
-    """Figures are log ratios to `reference`, so that changes add up."""
+    """A series by night. Values are log ratios to `reference`, so that changes add up."""
 
     def __init__(self, history: History, baseline: Baseline | None) -> None:
         self.history, self.baseline = history, baseline
-        self._dusk = _quietest_time_of_day(history.at)
+        self._night_starts_at = _quietest_time_of_day(history.at)
         day = self.day_of(history.at)
         opens_night = np.diff(day, prepend=day[0] - 1) > 0
         self.night: Ints = np.cumsum(opens_night) - 1  # of each run; nights without runs have none
@@ -58,7 +58,7 @@ class Nights:
         return max(filter(None, limits), default=None)
 
     def day_of(self, at: Ints) -> Ints:
-        return (at - self._dusk) // DAY_S
+        return (at - self._night_starts_at) // DAY_S
 
     def start_of(self, night: int) -> datetime:
         return datetime.fromtimestamp(int(self.starts[night]), UTC)
@@ -107,7 +107,7 @@ class Nights:
         return Levels(kept, level[kept], np.maximum(error, _LEAST_NOISE), support[kept])
 
     def swept(self, runs: Mask) -> Mask:
-        """False for a night of retests of one node, in a cell that has proper sweeps."""
+        """For each night, False if it only retested one node in a cell that has full sweeps."""
         run_count = np.bincount(self.night[runs], minlength=self.count)
         of_one_node = self._visits(runs).max(axis=1, initial=0) > 0.7 * run_count
         is_exception = run_count[of_one_node].sum() < 0.75 * run_count.sum()
@@ -115,7 +115,7 @@ class Nights:
         return swept
 
     def _support(self, runs: Mask) -> Floats:
-        """Runs that share their nodes, as the rails of one pair do, count once."""
+        """Independent measurements in each night. Runs on the same nodes count once."""
         named = np.bincount(self.night[runs & (self.width > 0)], minlength=self.count)
         nameless = np.bincount(self.night[runs], minlength=self.count) - named
         visits = self._visits(runs)
@@ -132,7 +132,7 @@ class Nights:
 
 
 def _quietest_time_of_day(at: Ints) -> int:
-    """Where one night ends and the next begins, so that a sweep across midnight stays whole."""
+    """The second of the day at which to split nights, so a sweep over midnight stays whole."""
     per_hour = np.bincount(at % DAY_S // 3600, minlength=24)
     around = sum(np.roll(per_hour, shift) for shift in range(-2, 4))
     quietest = int(np.argmin(around))

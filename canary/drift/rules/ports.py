@@ -1,5 +1,7 @@
-"""Changes of single ports and nodes. A run shows its slowest member, so blame is peeled off:
-the clearest change is explained first, and its runs then count against no partner.
+"""Changes of single ports and nodes.
+
+A run is as slow as its slowest member. So the clearest change is explained first, and its slow runs
+are then left out when its partners are examined.
 """
 
 from collections.abc import Iterator
@@ -13,12 +15,12 @@ from canary.drift.rules.describe import describe
 from canary.drift.rules.merging import DATING_SLACK, merge
 from canary.drift.rules.nights import Levels, Nights
 from canary.drift.rules.robust import group_quantiles, median
-from canary.drift.rules.shape import Change, Demands, fit, terms
+from canary.drift.rules.shape import Change, Thresholds, fit, terms
 from canary.drift.rules.software import Upgrade
 from canary.model.drift import Drift, DriftKind, Extent
 from canary.model.history import Floats, Ints, Mask
 
-# A cell has over a thousand ports, so chance gets that many tries.
+# A cell has over a thousand ports, so the threshold must be high to keep chance out.
 _CHI_SQUARED = 34
 _WORTH_A_FIT = 20
 _FEWEST_NIGHTS = 5
@@ -33,7 +35,7 @@ class Ports:
         self, nights: Nights, explained: Floats, upgrades: list[Upgrade], least: float
     ) -> None:
         self._nights, self._upgrades = nights, upgrades
-        self._demands = Demands(_CHI_SQUARED, _FEWEST_NIGHTS, least)
+        self._minimum = Thresholds(_CHI_SQUARED, _FEWEST_NIGHTS, least)
         self._count = nights.node_count * nights.rail_count
         self._run = nights.history.run
         self._residual = _less_common_noise(nights, nights.values - explained)
@@ -52,7 +54,7 @@ class Ports:
         return usable
 
     def _suspects(self) -> list[int]:
-        """Tries every step and bend on every port at once. The clearest come first."""
+        """The ports worth fitting, clearest first, from trying every step and bend on all."""
         nights, usable = self._nights, self._usable
         cells = (nights.port * nights.count + nights.member_night)[usable]
         values = self._residual[self._run[usable]]
@@ -73,13 +75,13 @@ class Ports:
         members = np.flatnonzero((nights.port == port) & self._usable)
         members = members[~self._blamed[members]]
         runs = self._run[members]
-        shape = fit(self._levels(runs), nights.days, self._demands)
-        slow_nights = shape.fitted < shape.fitted.max() - self._demands.change / 2
+        shape = fit(self._levels(runs), nights.days, self._minimum)
+        slow_nights = shape.fitted < shape.fitted.max() - self._minimum.change / 2
         for change in shape.changes:
             if not self._shows_in_raw_figures(runs, change):
                 continue
             slow = runs[slow_nights[nights.night[runs]]]
-            ports = self._culprits(port, slow, slow_nights, shape.fitted.max())
+            ports = self._slow_ports(port, slow, slow_nights, shape.fitted.max())
             if not ports:
                 continue
             self._blamed |= np.isin(self._run, slow)
@@ -99,16 +101,16 @@ class Ports:
         return Levels(night, level[night], np.full(len(night), error), np.ones(len(night)))
 
     def _shows_in_raw_figures(self, runs: Ints, change: Change) -> bool:
-        """A port that stood still while its cell moved has not changed."""
+        """False for a port that seems to have changed only because its cell did."""
         night, raw = self._nights.night[runs], self._nights.values[runs]
         before = raw[night <= change.first + 2 * (change.kind is DriftKind.TREND) - 1]
         after = raw[night >= change.last - 4 * (change.kind is DriftKind.TREND)]
         moved = median(after[:_FEWEST_NIGHTS]) - median(before[-2 * _FEWEST_NIGHTS :])
         return not moved / change.size < 1 / 3
 
-    def _culprits(self, port: int, slow: Ints, slow_nights: Mask, healthy: float) -> list[int]:
-        """The port; or nobody if a steady partner is at fault; or all who cannot be told apart."""
-        nights, culprits = self._nights, [port]
+    def _slow_ports(self, port: int, slow: Ints, slow_nights: Mask, healthy: float) -> list[int]:
+        """The port and any partners inseparable from it. Empty if a partner explains the loss."""
+        nights, at_fault = self._nights, [port]
         in_slow = np.isin(self._run, slow)
         shared = np.bincount(nights.port[in_slow], minlength=self._count)
         shared[port] = 0
@@ -120,10 +122,10 @@ class Ports:
                 if median(self._residual[ours]) > halfway:
                     return []
             elif len(theirs) < _RUNS_APART:
-                culprits.append(partner)
+                at_fault.append(partner)
             elif median(self._residual[theirs]) < halfway:
                 return []
-        return sorted(culprits)
+        return sorted(at_fault)
 
     def _drift(
         self, ports: list[int], members: Ints, change: Change, before: float, now: float
@@ -141,7 +143,7 @@ class Ports:
             nodes=tuple(history.node.names[node] for node in nodes),
             rail=rail,
             leaf=history.leaf.names[history.leaf.codes[members[-1]]] if len(ports) == 1 else "",
-            software=software.beside(nights, self._upgrades, *around, among) if is_step else {},
+            software=software.changed(nights, self._upgrades, *around, among) if is_step else {},
         )
 
 

@@ -12,7 +12,7 @@ _SPAN = 64.0  # wider than any range of log ratios
 def group_quantiles(
     group: Ints, values: Floats, groups: int, quantile: float = 0.5, *, exact: bool = False
 ) -> Floats:
-    """NaN for an empty group.
+    """The quantile of each group, or NaN for an empty one.
 
     Unless `exact`, a small group gets the higher of two values: a disturbance only slows a run.
     """

@@ -29,7 +29,7 @@ _RECENT_NIGHTS = 3
 class Rollouts:
     drifts: list[Drift]
     effect: Floats  # on each run
-    unexplained: list[Upgrade]  # those that no comparison could either blame or clear
+    unexplained: list[Upgrade]  # those whose effect could be neither shown nor ruled out
 
 
 class _Effect(NamedTuple):
@@ -76,7 +76,7 @@ def compare(nights: Nights, upgrades: list[Upgrade], least: float) -> Rollouts:
 
 
 def _effect(nights: Nights, values: Floats, exposure: _Exposure) -> _Effect | None:
-    """None if there was no time at which enough nodes had the change and enough did not."""
+    """The upgrade's effect. None if there were never enough nodes both with and without it."""
     history = nights.history
     control = ~exposure.any & (nights.width > 0)
     control_runs = np.bincount(nights.night[control], minlength=nights.count)

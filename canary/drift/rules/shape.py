@@ -1,4 +1,4 @@
-"""Describes a series of nightly levels by the fewest steps and bends that it demands.
+"""Describes a series of nightly levels by the fewest steps and bends that fit it.
 
 This is weighted least squares with stepwise selection. A step or a bend is added at the night
 where it explains most, and stays only while it lowers chi-squared by more than a threshold.
@@ -22,7 +22,7 @@ _SHORTEST_TREND = 5  # nights
 _ONE_STEP_WITHIN = 2  # nights: a change that takes this long to reach everyone is still one step
 
 
-class Demands(NamedTuple):
+class Thresholds(NamedTuple):
     chi_squared: float
     support: float  # independent measurements on each side of a step, from two nights at least
     change: float
@@ -52,33 +52,33 @@ def terms(days: Floats) -> Floats:
     return np.vstack([elapsed >= 0, np.maximum(elapsed, 0)])
 
 
-def fit(levels: Levels, all_days: Floats, demands: Demands) -> Shape:
+def fit(levels: Levels, all_days: Floats, minimum: Thresholds) -> Shape:
     if not len(levels.night):
         return Shape(np.zeros(len(all_days)))
-    keep = _without_lone_outliers(levels, demands)
+    keep = _without_lone_outliers(levels, minimum)
     night, level, support = levels.night[keep], levels.level[keep], levels.support[keep]
     days, weight = all_days[night], 1 / levels.error[keep]
     candidates = terms(days)
-    allowed = _allowed(support, demands)
-    chosen = _select(candidates * weight, level * weight, weight, demands.chi_squared, allowed)
+    allowed = _allowed(support, minimum)
+    chosen = _select(candidates * weight, level * weight, weight, minimum.chi_squared, allowed)
     design = np.vstack([np.ones(len(days)), candidates[chosen]])
     solution = np.linalg.lstsq((design * weight).T, level * weight, rcond=None)[0]
     sizes = np.zeros(len(candidates))
     sizes[chosen] = solution[1:]
     fitted = solution @ design
     steps, bends = np.split(sizes, 2)
-    found = [*_steps(steps, support, demands), *_trends(bends, days)]
+    found = [*_steps(steps, support, minimum), *_trends(bends, days)]
     changes = [
-        _change(piece, night, fitted, demands.change)
+        _change(piece, night, fitted, minimum.change)
         for piece in sorted(found, key=lambda piece: piece.first)
-        if abs(piece.size) >= demands.change
+        if abs(piece.size) >= minimum.change
     ]
     return Shape(np.interp(all_days, days, fitted), tuple(changes))
 
 
-def _without_lone_outliers(levels: Levels, demands: Demands) -> Mask:
-    """A running median keeps every excursion that lasts long enough to be a step."""
-    reach = max(2, ceil(demands.support / float(np.median(levels.support)))) - 1
+def _without_lone_outliers(levels: Levels, minimum: Thresholds) -> Mask:
+    """The nights to keep: those near a running median, which follows any real step."""
+    reach = max(2, ceil(minimum.support / float(np.median(levels.support)))) - 1
     count = len(levels.level)
     if count <= 2 * reach:
         return np.ones(count, dtype=np.bool_)
@@ -88,11 +88,11 @@ def _without_lone_outliers(levels: Levels, demands: Demands) -> Mask:
     return keep
 
 
-def _allowed(support: Floats, demands: Demands) -> Mask:
+def _allowed(support: Floats, minimum: Thresholds) -> Mask:
     nights_before = np.arange(len(support))
     nights_after = len(support) - nights_before
     before = np.cumsum(support) - support
-    enough = np.minimum(before, support.sum() - before) >= demands.support
+    enough = np.minimum(before, support.sum() - before) >= minimum.support
     steps = enough & (np.minimum(nights_before, nights_after) >= 2)
     return np.concatenate([steps, nights_after > _SHORTEST_TREND])
 
@@ -118,7 +118,7 @@ def _select(
         if gain < threshold:
             break
         chosen.append(term)
-        # An early choice is a compromise. Let each term move or go, now that others share its work.
+        # A new term changes the best place of the earlier ones, so each is chosen again.
         for _ in range(3 * len(chosen)):
             if chosen:
                 term, gain = best_beside(chosen := chosen[1:])
@@ -134,11 +134,11 @@ class _Piece(NamedTuple):
     daily: float | None = None
 
 
-def _steps(sizes: Floats, support: Floats, demands: Demands) -> list[_Piece]:
+def _steps(sizes: Floats, support: Floats, minimum: Thresholds) -> list[_Piece]:
     steps: list[_Piece] = []
     for at in np.flatnonzero(sizes).tolist():
         size = float(sizes[at])
-        if steps and _are_one(steps[-1], at, size, support, demands):
+        if steps and _are_one(steps[-1], at, size, support, minimum):
             earlier = steps.pop()
             first = earlier.first if earlier.size * (earlier.size + size) > 0 else at
             steps.append(_Piece(DriftKind.STEP, first, at, earlier.size + size))
@@ -147,14 +147,14 @@ def _steps(sizes: Floats, support: Floats, demands: Demands) -> list[_Piece]:
     return steps
 
 
-def _are_one(earlier: _Piece, at: int, size: float, support: Floats, demands: Demands) -> bool:
+def _are_one(earlier: _Piece, at: int, size: float, support: Floats, minimum: Thresholds) -> bool:
     nights = at - earlier.last
-    too_brief = nights < 2 or support[earlier.last : at].sum() < demands.support
+    too_brief = nights < 2 or support[earlier.last : at].sum() < minimum.support
     return bool(too_brief or (nights <= _ONE_STEP_WITHIN and size * earlier.size > 0))
 
 
 def _trends(bends: Floats, days: Floats) -> Iterator[_Piece]:
-    """Stretches that slope the same way are one trend, unless the slope all but ends."""
+    """The trends. Stretches that slope the same way are one, unless the slope nearly ends."""
     knots, end = np.flatnonzero(bends).tolist(), len(days) - 1
     slopes, trend, previous = np.cumsum(bends), None, 0.0
     for first, last in zip(knots, [*knots[1:], end], strict=False):

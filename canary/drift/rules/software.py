@@ -24,7 +24,7 @@ class Upgrade:
 
 
 def upgrades(nights: Nights) -> list[Upgrade]:
-    """Oldest first."""
+    """Every upgrade in the history, oldest first."""
     history, found = nights.history, []
     varying = {name: v for name, v in history.software.items() if len(set(v.names) - {""}) > 1}
     for name, (versions, codes) in varying.items():
@@ -42,10 +42,10 @@ def upgrades(nights: Nights) -> list[Upgrade]:
     return sorted(found, key=lambda upgrade: upgrade.first_new[0])
 
 
-def beside(
+def changed(
     nights: Nights, known: list[Upgrade], first: int, last: int, nodes: Mask
 ) -> dict[str, tuple[str, str]]:
-    """What many of these nodes took between two nights. One not measured then may have, too."""
+    """Versions before and after, of what many of these nodes may have got between two nights."""
     software, best = {}, dict.fromkeys(nights.history.software, 0)
     for upgrade in known:
         then = nodes[upgrade.node]

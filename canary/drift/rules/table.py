@@ -18,7 +18,7 @@ _RECENT_NIGHTS = 3
 
 
 class Subject(NamedTuple):
-    """None where a row spans several."""
+    """What a row is about. A field is None where the row spans several values of it."""
 
     sku: str
     key: SeriesKey | None

@@ -9,7 +9,7 @@ from canary.drift.rules.describe import describe
 from canary.drift.rules.nights import Levels, Nights
 from canary.drift.rules.robust import group_quantiles, median
 from canary.drift.rules.rollouts import Rollouts
-from canary.drift.rules.shape import Change, Demands, Shape, fit
+from canary.drift.rules.shape import Change, Shape, Thresholds, fit
 from canary.model.drift import Drift, DriftKind, Extent
 from canary.model.history import Floats, Mask
 
@@ -66,31 +66,31 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
 def _shape(nights: Nights, levels: Levels, least: float) -> Shape:
     # With two groups a night, one port can move the level by as much as the ports differ.
     is_tiny = nights.width.max() > 1 and levels.support.max(initial=0) <= 2
-    demands = Demands(_CHI_SQUARED, _SUPPORT, least * (1.5 if is_tiny else 1))
-    shape = fit(levels, nights.days, demands)
-    offset = _offset(nights, levels, float(shape.fitted[-1]), demands)
+    minimum = Thresholds(_CHI_SQUARED, _SUPPORT, least * (1.5 if is_tiny else 1))
+    shape = fit(levels, nights.days, minimum)
+    offset = _offset(nights, levels, float(shape.fitted[-1]), minimum)
     if offset and not any(c.size * offset.size > 0 and not c.recovered for c in shape.changes):
         return Shape(shape.fitted, (offset, *shape.changes))
     return shape
 
 
-def _offset(nights: Nights, levels: Levels, now: float, demands: Demands) -> Change | None:
-    """The distance from the baseline, or a loss would be forgiven by outliving the window."""
+def _offset(nights: Nights, levels: Levels, now: float, minimum: Thresholds) -> Change | None:
+    """A step for a steady distance from the baseline, so a loss older than the window counts."""
     if nights.baseline is None or len(levels.night) < 2 or levels.support.sum() < _SUPPORT:
         return None
     # A few nodes may differ from the baseline's nodes by chance, however often they are measured.
     of_nodes = nights.baseline.spread / float(levels.support.max()) ** 0.5
     error = max(of_nodes, float((1 / levels.error**2).sum()) ** -0.5)
     by_chance = min(_SURE_IN_ERRORS * error, nights.baseline.tolerance)
-    # Too few nights for an outlier to stand out can still have one.
+    # With few nights the fit cannot drop an outlier, so the recent median must agree too.
     recent = np.quantile(np.sign(now) * levels.level[-_NIGHTS_AROUND:], 0.5, method="lower")
-    if abs(now) < max(demands.change, by_chance) or recent < abs(now) / 3:
+    if abs(now) < max(minimum.change, by_chance) or recent < abs(now) / 3:
         return None
     return Change(DriftKind.STEP, int(levels.night[0]), int(levels.night[-1]), False, 0.0, now)
 
 
 def _is_on_most_rails(nights: Nights, values: Floats, healthy: Mask, change: Change) -> bool:
-    """With few rails, a change of some of them moves the median of all."""
+    """True if most rails show the change. With few rails, one or two can move the median."""
 
     def between(first: int, last: int) -> Floats:
         runs = healthy & (nights.night >= first) & (nights.night <= last)
@@ -119,4 +119,4 @@ def _software(nights: Nights, rollouts: Rollouts, change: Change) -> dict[str, t
         for side in (night < change.first, night >= change.first)
     )
     known = rollouts.unexplained
-    return software.beside(nights, known, change.first - 1, change.last, before & after)
+    return software.changed(nights, known, change.first - 1, change.last, before & after)

@@ -1,1 +1,1 @@
-"""`canary doctor`: what a run needs, checked before a night is lost for want of it."""
+"""`canary doctor`: checks the cluster, the store and the pools for what a run needs."""

@@ -65,7 +65,7 @@ def check_admission(api: Api, config: Config, pool: Pool, now: datetime) -> Iter
 def check_policies(
     api: Api, config: Config, nodes: Sequence[Node], now: datetime, *, as_scheduler: bool
 ) -> Iterator[Check]:
-    """By their effect: a policy that exists does nothing without its binding."""
+    """A check for each policy, by trying what it forbids: it does nothing without a binding."""
     job = _example(config, config.pools[0], now)[0]
     job["spec"]["template"]["spec"]["serviceAccountName"] = "default"
     refusals = {"nccl-canary-workloads": _refusal_to_create(api, config, job)}

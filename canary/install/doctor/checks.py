@@ -20,7 +20,7 @@ class Check:
 
 
 def guarded(name: str, checks: Iterable[Check], pool: str | None = None) -> Iterator[Check]:
-    """An error ends these checks alone, so that one visit finds all that is wrong."""
+    """The checks, with an error turned into a last one, so that the other checks still run."""
     try:
         yield from checks
     except CanaryError as error:

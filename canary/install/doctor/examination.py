@@ -7,6 +7,7 @@ from canary.catalog.catalog import load_catalog
 from canary.clock import Clock
 from canary.cluster.api import Api
 from canary.cluster.inventory import ClusterFleet
+from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.errors import UsageError
 from canary.install.doctor import admission, pools, service
@@ -38,13 +39,13 @@ class Checkup:
         self._require_known_nodes()
         yield from guarded("database", service.check_database(self.open_store, self._api, config))
         if self._api:
-            yield from self._of_the_install(self._api)
+            yield from self._check_install(self._api)
         yield from guarded("prometheus", check_metrics(config, self._nodes or (), self.clock.now()))
         catalog = load_catalog(config.catalog)
         for pool in config.pools:
             yield from pools.check_sku(catalog, pool)
             if self._api:
-                yield from self._of_a_pool(self._api, pool.name)
+                yield from self._check_pool(self._api, pool.name)
 
     def _reach_cluster(self) -> Iterator[Check]:
         api = self.connect()
@@ -62,7 +63,7 @@ class Checkup:
                 "Check the name against `kubectl get nodes`.",
             )
 
-    def _of_the_install(self, api: Api) -> Iterator[Check]:
+    def _check_install(self, api: Api) -> Iterator[Check]:
         config = self.config
         as_scheduler = self._user == user_of(config.namespace, SCHEDULER_ACCOUNT)
         policies = admission.check_policies(
@@ -75,7 +76,7 @@ class Checkup:
         yield from guarded("labels", pools.check_labels(api, config))
         yield from guarded("scheduler", service.check_scheduler(api, config))
 
-    def _of_a_pool(self, api: Api, name: str) -> Iterator[Check]:
+    def _check_pool(self, api: Api, name: str) -> Iterator[Check]:
         config, pool = self.config, self.config.pool(name)
         dry_run = admission.check_admission(api, config, pool, self.clock.now())
         admitted = list(guarded("admission", dry_run, name))
@@ -93,13 +94,9 @@ class Checkup:
             yield Check("pod", "unknown", "No pod was started.", remedy, name)
         else:
             # Read again: a tenant may have come while another pool's image was pulled.
-            yield from guarded("pod", self._in_pod(api, name, chosen), name)
+            yield from guarded("pod", self._in_pod(api, pool, chosen), name)
 
-    def _in_pod(self, api: Api, pool: str, chosen: Sequence[str]) -> Iterator[Check]:
-        nodes = [
-            node
-            for node in ClusterFleet(api, self.config).nodes()
-            if node.pool == pool and (not chosen or node.name in chosen)
-        ]
-        config = self.config
-        yield from check_in_pod(api, config, self.clock, config.pool(pool), nodes, self.progress)
+    def _in_pod(self, api: Api, pool: Pool, chosen: Sequence[str]) -> Iterator[Check]:
+        fleet = ClusterFleet(api, self.config).nodes()
+        nodes = [n for n in fleet if n.pool == pool.name and (not chosen or n.name in chosen)]
+        yield from check_in_pod(api, self.config, self.clock, pool, nodes, self.progress)

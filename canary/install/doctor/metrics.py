@@ -1,4 +1,4 @@
-"""Whether the series that we rely on exist. To a query, an absent one looks like a calm one."""
+"""Checks that Prometheus has the series in use, since a missing one looks like no fault."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -55,7 +55,7 @@ def _link_counters(
 
 
 def _dcgm(client: PrometheusClient) -> Check:
-    """DCGM is optional, but one that lacks a metric leaves its alert silent for ever."""
+    """Fails if DCGM lacks a metric, whose alert could never fire. Skipped with no DCGM."""
     every_metric = client.selector("", '__name__=~"DCGM_.+"')
     found = whole(client.query(f"count by (__name__) ({every_metric})"))
     if not found:

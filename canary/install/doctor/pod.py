@@ -132,35 +132,21 @@ def _hcas(pool: Pool, node: Node, ports: dict[str, _Port]) -> Iterator[Check]:
     # EFA's devices cannot be chosen, so there it is their number that counts.
     wanted = list(ports) if pool.is_efa else [rail.port for rail in pool.rails.values()]
     present = {name: ports[name] for name in wanted if name in ports}
-    problems = []
+    problems = {}  # each with its remedy
     if len(present) < ((pool.nics or 1) if pool.is_efa else len(wanted)):
         lacks = some_of(set(wanted) - set(present), 8) or "some of its EFA devices"
-        problems.append(
-            (
-                f"lacks {lacks}; it has {some_of(ports, 32) or 'no HCA'}",
-                "Correct each rail's `hca`, and the RDMA devices in the pool's `resources`.",
-            )
-        )
+        remedy = "Correct each rail's `hca`, and the RDMA devices in the pool's `resources`."
+        problems[f"lacks {lacks}; it has {some_of(ports, 32) or 'no HCA'}"] = remedy
     if closed := [name for name, port in present.items() if port.access != "open"]:
-        problems.append(
-            (
-                f"cannot open {some_of(closed, 8)} in /dev/infiniband",
-                "Ask for these devices in the pool's `resources`.",
-            )
-        )
+        remedy = "Ask for these devices in the pool's `resources`."
+        problems[f"cannot open {some_of(closed, 8)} in /dev/infiniband"] = remedy
     active = {name: port for name, port in present.items() if port.state.endswith(": ACTIVE")}
     if down := [name for name in present if name not in active]:
-        problems.append(
-            (f"finds {some_of(down, 8)} not active", "Check the link, or the rail's `hca`.")
-        )
+        problems[f"finds {some_of(down, 8)} not active"] = "Check the link, or the rail's `hca`."
     if odd := [f"{n} at {port.rate}" for n, port in active.items() if _has_odd_rate(pool, port)]:
-        problems.append(
-            (
-                f"finds {some_of(odd)}, which is not {pool.fabric}",
-                "Correct the pool's `fabric`, or check the link if it came up slow.",
-            )
-        )
-    for what, remedy in problems:
+        remedy = "Correct the pool's `fabric`, or check the link if it came up slow."
+        problems[f"finds {some_of(odd)}, which is not {pool.fabric}"] = remedy
+    for what, remedy in problems.items():
         yield Check("hcas", "fail", f"A pod on {node.name} {what}.", remedy, pool.name)
     if not problems:
         detail = f"A pod on {node.name} can open all {len(present)} HCAs, and they are active."

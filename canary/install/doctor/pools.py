@@ -29,7 +29,7 @@ def check_sku(catalog: Catalog, pool: Pool) -> Iterator[Check]:
 
 
 def check_labels(api: Api, config: Config) -> Iterator[Check]:
-    """A misspelt cell label would quietly make each pool one cell."""
+    """A check that some node has each label. A misspelt one would make each pool one cell."""
     for key, label in (("cell", config.labels.cell), ("leaf", config.labels.leaf)):
         if not label:
             continue

@@ -37,7 +37,7 @@ def who_am_i(api: Api) -> str:
 
 
 def may(api: Api, right: Right, account: Json | None = None) -> bool:
-    """Of the caller, or else of that account, which only an administrator may ask."""
+    """True if the caller has the right or, where given, the account. That takes an admin."""
     resource, _, subresource = right.resource.partition("/")
     attributes = right._asdict() | {"resource": resource, "subresource": subresource}
     kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
