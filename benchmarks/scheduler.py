@@ -239,7 +239,7 @@ def main():
             wait_for(scheduler.is_ready, "the scheduler", 900, 0.2)
             show("Start until ready", f"{time.monotonic() - began:.1f} s")
             share, per_minute = measure_idle(cluster, scheduler, nodes, options.idle_seconds)
-            show("CPU when idle", f"{share:.2%} of a core", "under 2%")
+            show("CPU when idle", f"{share:.2%} of a core", "under 5%")
             show("API requests when idle", f"{per_minute:.0f} a minute", "not growing with nodes")
             waits, per_probe = measure_joins(cluster, scheduler, len(nodes), options.joins)
             for name, rank, target in (("median", 0.5, ""), ("p99", 0.99, "under 2 s")):

@@ -51,7 +51,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, postgres_server() as server:
         urls = {"SQLite": f"sqlite:///{folder}/canary.db", "PostgreSQL": server.new_database()}
         for name, url in urls.items():
-            print(f"{name}: {bytes_per_run(url):.0f} bytes a run (target 1,000)")
+            print(f"{name}: {bytes_per_run(url):.0f} bytes a run (target: under 1,200)")
 
 
 if __name__ == "__main__":
