@@ -1,5 +1,6 @@
 """`canary gate ...`"""
 
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +9,14 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.gate_output import print_decision
 from canary.cli.output import exit_for, print_table, say, warn
 from canary.cli.session import Session
 from canary.errors import Exit, UsageError
 from canary.gates.cell import history
-from canary.model.decisions import Decision
+from canary.model.decisions import Answer, Decision, Objection
 from canary.operations import gates as operations
+
+_MOST_LINES = 10
 
 app = typer.Typer()
 group = typer.Typer(
@@ -109,5 +111,41 @@ def _limit(session: Session, timeout: str | None) -> timedelta:
 
 
 def _report(session: Session, decision: Decision) -> Exit:
-    session.report(decision, lambda: print_decision(decision))
+    session.report(decision, lambda: _print_decision(decision))
     return exit_for(decision.decision)
+
+
+def _print_decision(decision: Decision) -> None:
+    by_remedy: dict[tuple[str, str], list[Objection]] = {}
+    for reason in decision.reasons:
+        by_remedy.setdefault((reason.code, reason.remedy), []).append(reason)
+    for (code, remedy), alike in by_remedy.items():
+        say(f"{code}:")
+        for line in _lines(alike):
+            say(f"  {line}")
+        say(f"  Next: {remedy}")
+    for note in decision.notes:
+        say(note)
+    proof = f", on {len(decision.evidence)} runs" if decision.decision is Answer.OPEN else ""
+    gap = "\n" if decision.reasons or decision.notes else ""
+    number = f" (decision {decision.id})" if decision.id else ""
+    say(f"{gap}{decision.decision.upper()}: {decision.gate} {decision.subject}{proof}{number}.")
+
+
+def _lines(alike: Sequence[Objection]) -> Iterator[str]:
+    """A line for each reason; for many gaps, one for each missing probe, with its nodes."""
+    if len(alike) <= _MOST_LINES or not all(reason.probe for reason in alike):
+        for reason in alike:
+            yield (f"Finding {reason.finding_id}: " if reason.finding_id else "") + reason.message
+        return
+    of_node: dict[str, list[Objection]] = {}
+    for reason in alike:
+        of_node.setdefault(str(reason.node), []).append(reason)
+    lacking: dict[str, list[str]] = {}
+    for node, reasons in of_node.items():
+        rails = " ".join(reason.rail for reason in reasons if reason.rail)
+        parts = dict.fromkeys(f"rail {rails}" if r.rail else str(r.probe) for r in reasons)
+        lacking.setdefault(", ".join(parts), []).append(node)
+    for what, nodes in lacking.items():
+        yield f"{what}: {' '.join(nodes)}"
+    yield f"For example: {alike[0].message}"

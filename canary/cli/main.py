@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -72,7 +73,6 @@ def execute(arguments: Sequence[str], invocation: Invocation | None = None) -> i
         problem = CanaryError("An argument is not valid UTF-8", "Check the terminal's encoding.")
         return _complain(invocation, problem, Exit.USAGE)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.UNKNOWN
     except OSError as error:
         problem = CanaryError(str(error), "Check the path, its permissions and the free space.")
@@ -101,4 +101,10 @@ def _complain(invocation: Invocation, error: CanaryError, code: Exit) -> Exit:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot print is no error.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    try:
+        sys.exit(execute(sys.argv[1:]))
+    finally:
+        # Python exits 120 if it finds output that it cannot write, as to a pipe that has closed.
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError):
+                stream.close()

@@ -10,9 +10,8 @@ import yaml
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.gate_output import print_finding
 from canary.cli.output import exit_for, print_table, say, warn
-from canary.cli.run_output import explain, print_runs
+from canary.cli.run_output import explain, print_finding, print_runs
 from canary.cli.session import Session
 from canary.cluster.errors import NoClusterError
 from canary.drift import gate as drift_gate

@@ -1,10 +1,12 @@
-"""Runs as tables and CSV, the same for every command that reports them."""
+"""Runs and findings as text and CSV, the same for every command that reports them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from canary.cli.output import print_csv, print_table, say
+from canary.clock import rfc3339
+from canary.model.findings import Finding
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import Run, Verdict
 from canary.operations.runs import run_json
@@ -70,3 +72,16 @@ def explain(codes: Iterable[str]) -> None:
         say()
     for code in sorted(distinct, key=lambda code: REASONS[code].weight is Weight.NOTE):
         say(f"{code}: {REASONS[code].meaning} {REASONS[code].remedy}")
+
+
+def print_finding(finding: Finding) -> None:
+    cell = f" in {finding.cell}" if finding.cell else ""
+    say(f"Finding {finding.id}: {finding.kind}{cell}, since {rfc3339(finding.opened_at)}")
+    say(f"  {finding.summary}")
+    if len(finding.nodes) > 2:
+        say(f"  Nodes: {node_list(finding.nodes)}")
+    if finding.evidence:
+        say(f"  Evidence: runs {', '.join(map(str, finding.evidence))}")
+    if finding.likely_causes:
+        say(f"  Likely causes: {'; '.join(finding.likely_causes)}")
+    say(f"  Next: {finding.next_step}")

@@ -9,8 +9,8 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.gate_output import print_finding
 from canary.cli.output import exit_for, print_table, say, warn
+from canary.cli.run_output import print_finding
 from canary.cli.session import Session
 from canary.cluster.control import KubernetesControl
 from canary.errors import Exit

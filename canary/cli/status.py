@@ -7,15 +7,19 @@ import typer
 
 from canary.cli import options
 from canary.cli.command import command
-from canary.cli.gate_output import print_status
-from canary.cli.output import say, warn
+from canary.cli.output import print_table, say, warn
+from canary.cli.run_output import print_finding
 from canary.cli.session import Session
 from canary.cluster.errors import NoClusterError
 from canary.errors import ClusterError, UsageError
 from canary.findings import waivers
 from canary.findings.rules.waiving import describe
 from canary.gates import scheduler_state
+from canary.operations.status import Status
 from canary.operations.status import status as read_status
+from canary.wording import node_list
+
+_MOST_LINES = 10
 
 app = typer.Typer()
 
@@ -33,7 +37,7 @@ def status(
     if why_not and session.config.pools:
         warn(f"{why_not} Only what the store has is counted.")
     found = read_status(session.site, cell, nodes)
-    session.report(found, lambda: print_status(found))
+    session.report(found, lambda: _print_status(found))
 
 
 @command(app, "waive")
@@ -105,3 +109,40 @@ def _require_the_clusters_store(session: Session) -> None:
         pass
     except ClusterError as error:
         warn(f"warning: cannot tell whether this is the scheduler's store: {error.cause}")
+
+
+def _print_status(status: Status) -> None:
+    if status.cells:
+        headers = ("CELL", "NODES", "COVERED", "FAILING", "STALE", "UNTESTED", "BUSY")
+        print_table((*headers, "OLDEST EVIDENCE"), status.cells)
+        if not status.inventory:
+            say("With no cluster to ask, this counts only the nodes and probes in the store.")
+    else:
+        say("Nothing has been measured. Start with `canary run` or `canary ingest`.")
+    for finding in status.findings:
+        say()
+        print_finding(finding)
+    if status.cells and not status.findings:
+        say("\nNo finding is open.")
+    for finding, waiver in status.waived:
+        say(f"\nFinding {finding.id}, waived: {finding.summary}\n  {describe(waiver)}")
+    if status.unexplained_failures:
+        say("\nCannot tell yet; `canary run --node NODE` retests with other partners:")
+        print_table(
+            ("NODES", "PROBE", "RAIL", "REASONS", "RUNS"),
+            (
+                (
+                    node_list(d.nodes),
+                    d.probe,
+                    d.rail,
+                    ",".join(d.reasons),
+                    ", ".join(map(str, d.evidence)),
+                )
+                for d in status.unexplained_failures[:_MOST_LINES]
+            ),
+        )
+        if more := len(status.unexplained_failures[_MOST_LINES:]):
+            say(f"And {more} more; --json lists them all.")
+    say()
+    for sentence in (*status.scheduler.warnings, status.silicon):
+        say(sentence)

@@ -1,7 +1,9 @@
 """What every command has in common: options, errors and exit codes."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -92,3 +94,11 @@ def test_users_text_steers_neither_a_terminal_nor_a_spreadsheet(capsys):
     printed = capsys.readouterr().out
     assert "\\x1b[2J[bold]x[/bold]" in printed
     assert "'=1+1,-2.5" in printed
+
+
+def test_output_that_cannot_be_written_exits_3(sqlite_url):
+    command = [sys.executable, "-m", "canary", "runs", "list", "--db", sqlite_url]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=buffered)
+    assert (done.returncode, b"No space left" in done.stderr) == (3, True)

@@ -1,5 +1,7 @@
 """The scheduler's timetable."""
 
+import subprocess
+import sys
 from datetime import timedelta
 from queue import SimpleQueue
 
@@ -27,3 +29,16 @@ def test_every_part_takes_a_turn_at_once_when_the_clock_steps_back(clock):
         wait_for(turns_after_each_step, "a second turn of each part")
     finally:
         timetable.stop()
+
+
+def test_a_part_that_is_stuck_does_not_keep_the_process_alive():
+    script = """
+import datetime, threading
+from canary.server.timetable import Timetable, every
+timetable, begun = Timetable(), threading.Event()
+day = every(datetime.timedelta(days=1))
+timetable.add("stuck", lambda: begun.set() or threading.Event().wait(), day)
+timetable.start()
+begun.wait()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
