@@ -187,7 +187,7 @@ class Api:
         return headers
 
     def _renew_credentials(self) -> bool:
-        """A token can be replaced, in its file or by its plugin, before it says that it expires."""
+        """True if they were loaded again. A token may be replaced before it expires."""
         renewed = load_credentials(self.context)
         if renewed.host != self.server:  # the kubeconfig now points to another cluster
             return False
@@ -213,7 +213,7 @@ def connect(context: str | None = None) -> Api:
 
 
 def _parse(data: bytes) -> Json:
-    """In half the time of the standard library's parser."""
+    """The parsed body. This parser takes half the time of the standard library's."""
     try:
         parsed: Json = from_json(data, cache_strings="keys")
     except ValueError as error:
@@ -235,7 +235,7 @@ def _lines(response: urllib3.BaseHTTPResponse, gather_s: float) -> Iterator[byte
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
-    """An eviction that a disruption budget forbids is a 429 too, but has no such header."""
+    """Seconds to wait, or 0 for no retry, as for the 429 of a forbidden eviction."""
     seconds = response.headers.get("Retry-After", "")
     if (response.status == 429 or response.status >= 500) and seconds.isdecimal():
         return max(float(seconds), 1.0)

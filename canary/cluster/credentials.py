@@ -54,7 +54,7 @@ def _load_files(files: list[Path], context: str | None, configuration: Any) -> N
 
 
 def _current_context(files: list[Path]) -> str | None:
-    """For kubectl the first file that names one wins; for the Python client, the last."""
+    """The first that any file names, as for kubectl. The Python client would take the last."""
     for file in files:
         if name := yaml.safe_load(file.read_text()).get("current-context"):
             return str(name)

@@ -44,7 +44,7 @@ def drain(
 
 
 def _belongs_to_the_node(metadata: Json) -> bool:
-    """A DaemonSet's pod or a static one would come straight back."""
+    """True for a DaemonSet's pod or a static one, which would come straight back."""
     owners = metadata.get("ownerReferences", ())
     return "kubernetes.io/config.mirror" in metadata.get("annotations", ()) or any(
         owner["kind"] == "DaemonSet" and owner.get("controller") for owner in owners

@@ -5,15 +5,13 @@ The scheduler names its store in a ConfigMap, and whatever launches or gates che
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from canary.cluster.api import Api
 from canary.cluster.errors import ConflictError
 from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.errors import StoreError
-
-if TYPE_CHECKING:  # A claim is checked in a process that has not imported the client.
-    from canary.cluster.api import Api
 
 STORE_CONFIG_MAP = "nccl-canary-store"
 SCHEDULER_DEPLOYMENT = "nccl-canary-scheduler"
@@ -42,7 +40,7 @@ class Claim(NamedTuple):
         return StoreError(cause, remedy)
 
 
-def publish_store(api: "Api", config: Config, store_id: str, location: str = "") -> None:
+def publish_store(api: Api, config: Config, store_id: str, location: str = "") -> None:
     """Claim the cluster for this store, unless another has it.
 
     `location` is the URL, without any password, of a store that other machines can reach.
@@ -63,13 +61,13 @@ def publish_store(api: "Api", config: Config, store_id: str, location: str = "")
             api.patch(_path(config), {"data": data})
 
 
-def read_claim(api: "Api", config: Config) -> Claim | None:
+def read_claim(api: Api, config: Config) -> Claim | None:
     """None until a scheduler has run, when any store will do."""
     found = api.find(_path(config))
     return None if found is None else _claim(api, config, found.get("data", {}))
 
 
-def _claim(api: "Api", config: Config, data: Mapping[str, str]) -> Claim:
+def _claim(api: Api, config: Config, data: Mapping[str, str]) -> Claim:
     context = ["--context", api.context] if api.context else []
     kubectl = shlex.join(["kubectl", *context, "-n", config.namespace])
     return Claim(data.get("id"), data.get("location", ""), kubectl)
@@ -80,7 +78,7 @@ def _path(config: Config) -> str:
 
 
 def _portable(arguments: Sequence[str]) -> list[str]:
-    """The pod has its own store, configuration and cluster, and --db may hold a password."""
+    """The arguments without the options that the pod has itself. --db may hold a password."""
     kept = []
     words = iter(arguments)
     for word in words:

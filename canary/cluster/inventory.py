@@ -70,6 +70,6 @@ class ClusterFleet:
             yield from page["items"]
 
     def _pods_on(self, node: str) -> list[Json]:
-        """From the API server's cache, which is indexed by node. etcd would scan every pod."""
+        """The node's live pods, from the API server's cache: etcd would scan every pod."""
         selector = f"spec.nodeName={node},{LIVE_PODS}"
         return list(self._api.items(path_of("Pod"), fieldSelector=selector, resourceVersion="0"))

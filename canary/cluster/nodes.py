@@ -36,7 +36,7 @@ def node_selector(config: Config) -> str:
 
 
 def pool_of(config: Config, labels: Mapping[str, str]) -> Pool | None:
-    """The first that matches. Sharing a GPU renames its product, which must not hide the node."""
+    """The first pool that matches, also where MIG or sharing has renamed the GPU product."""
     unshared = {**labels, _PRODUCT: unshared_product(labels.get(_PRODUCT, ""))}
     for candidate in (labels, unshared):
         for pool in config.pools:

@@ -9,7 +9,7 @@ from canary.model.nodes import FAULT_TAINT, Taint
 
 
 def probe_tolerations(config: Config, pool: Pool) -> list[dict[str, Any]]:
-    """A probe is how a node leaves a cordon or one of our taints, so it must get past them.
+    """A probe pod's tolerations. They cover cordons and our taints, which only a pass lifts.
 
     A taint named after the GPU resource only keeps off pods that need no GPU.
     """

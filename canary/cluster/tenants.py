@@ -15,7 +15,7 @@ LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 
 
 class Holding(NamedTuple):
-    """It names no tenant, since its effects reach the store and the logs."""
+    """GPUs held on a node. It names no tenant, to keep names out of the store and the logs."""
 
     node: str
     gpus: int
@@ -23,7 +23,7 @@ class Holding(NamedTuple):
 
 
 def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
-    """A pod that is being deleted still holds its GPUs. Our own probes are not tenants."""
+    """The GPUs that a pod holds, even while it is being deleted. None for our own probes."""
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     node = spec.get("nodeName") or status.get("nominatedNodeName")
     ours = metadata["namespace"] == config.namespace and PREFIX + "job" in metadata.get(
@@ -43,7 +43,7 @@ def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
 
 
 def claim_holdings(config: Config, claim: Json) -> tuple[Holding, ...]:
-    """A claim holds its devices from allocation on, whether or not a pod uses it yet."""
+    """The GPUs allocated to a claim, whether or not a pod uses it yet."""
     allocation = claim.get("status", {}).get("allocation", {})
     drivers = {driver for pool in config.pools for driver in pool.gpu_claim_drivers}
     named = [
@@ -70,7 +70,7 @@ def claims_path(api: Api) -> str | None:
 
 
 def with_tenants(node: Node, holdings: Iterable[Holding]) -> Node:
-    """`holdings` are this node's. An obstacle that will outlast the tenants keeps its place."""
+    """The node with its tenants' GPUs counted, and busy unless it has another obstacle."""
     held = list(holdings)
     if not held:
         return node

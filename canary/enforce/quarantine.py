@@ -98,7 +98,7 @@ def _check(site: Site, name: str, reason: str, uuid: str | None) -> None:
 
 
 def _read(node: LiveNode) -> Quarantine | None:
-    """None where someone has set the label by hand, or edited the annotation."""
+    """The node's record of its quarantine. None if a person set or edited that by hand."""
     try:
         note = json.loads(node.marks.quarantine or "")
         at = datetime.fromisoformat(note["at"])

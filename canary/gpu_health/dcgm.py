@@ -66,7 +66,7 @@ def reported_nodes(site: Site, dcgm: Dcgm, window: Window) -> list[Node]:
 
 
 def _read(path: Path, now: float) -> list[TimeSeries]:
-    """A page carries no time, so the file's own stands for it. Nor need it name its host."""
+    """A saved page's series. The file's time and name stand in where the page gives none."""
     name = display_name(path)
     try:
         text = read_small_text(path, _MOST_BYTES)

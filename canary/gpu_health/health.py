@@ -41,7 +41,7 @@ def health(
     names: Sequence[str] = (),
     files: Sequence[Path] = (),
 ) -> Health:
-    """Records new XIDs and attaches readings to failed runs, as the scheduler does."""
+    """The chosen nodes' GPUs now. Like the scheduler, it saves new XIDs and runs' readings."""
     now = site.clock.now()
     with open_dcgm(site, files) as dcgm:
         if inventory is None:

@@ -42,7 +42,7 @@ class RunReadings:
 
     @property
     def throttled(self) -> list[Gpu]:
-        """Those that explain the failure: the run was slow, and it is known to have used them."""
+        """The throttled GPUs, if the run was slow and is known to have used them."""
         weights = {REASONS[code].weight for code in self.run.judgement.reasons if code in REASONS}
         if self.readings and self.readings.exact and Weight.ERROR not in weights:
             return [gpu for gpu in self.gpus if meaning.throttling(gpu)]

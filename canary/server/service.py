@@ -96,7 +96,7 @@ class Service:
             raise ClusterError("Joins and reboots have not been recorded", why)
 
     def stop(self) -> None:
-        """Running probes are left as they are, for whoever comes next."""
+        """Ends `run`. Running probes are left for the next scheduler to adopt."""
         self._stopping.set()
         self._wake.set()
 
@@ -132,7 +132,7 @@ class Service:
                 self._stopping.wait(_GATHER_S)
 
     def _wait_for_fleet(self) -> None:
-        """Spares the log an error for the first lists, which take seconds in a large cluster."""
+        """Waits for the first lists, which take seconds in a large cluster and are no error."""
         deadline = time.monotonic() + _RETRY_EVERY.total_seconds()
         while time.monotonic() < deadline and not self._stopping.wait(_GATHER_S):
             if not self.fleet.listing:

@@ -102,7 +102,7 @@ class Scraped:
 
 
 class SavedSamples:
-    """Whoever names a file means it, so its samples count whatever the window."""
+    """Samples from saved pages. The user chose them, so they count whatever the window."""
 
     def __init__(self, series: Iterable[TimeSeries]) -> None:
         self.series = list(series)
@@ -133,7 +133,7 @@ class SavedSamples:
 
 
 def whole(answer: QueryResult) -> Sequence[TimeSeries]:
-    """A series that is missing would read as a fault that went away, or as room to spare."""
+    """The series, or TelemetryError if some may be missing, which would look like no fault."""
     if answer.warnings:
         raise TelemetryError(
             f"Prometheus's answer may be incomplete: {answer.warnings[0]:.300}",

@@ -69,7 +69,7 @@ class PortFinder:
 def read_links(
     client: PrometheusClient, config: Config, nodes: Sequence[Node], now: datetime, back: timedelta
 ) -> Reading:
-    """Prometheus does the sifting: only the counters that rose are fetched as samples."""
+    """The rises, down ports and unseen nodes. Only counters that rose are fetched as samples."""
     return _CounterReader(client, config, nodes, now).read(back)
 
 
@@ -120,7 +120,7 @@ class _CounterReader:
             self._reading.rises += rises
 
     def _rises(self, metric: str, series: TimeSeries) -> Iterator[Rise]:
-        """A fall is a reset, also a fall to 1, which `increase()` would take for a flap."""
+        """Each step up. Any fall is a reset: `increase()` would take a fall to 1 for a flap."""
         if port := self._finder.port(series.labels, efa=metric in EFA_ERRORS):
             for before, after in pairwise(series.points):
                 if after.value > before.value:
@@ -134,7 +134,7 @@ class _CounterReader:
                 self._reading.down.add((port[0].name, port[1]))
 
     def _unseen(self, pool: Pool, members: Sequence[Node]) -> list[Node]:
-        """An unknown metric is an empty answer, just as a quiet one is, so count the series."""
+        """The nodes with too few series. Without counting, a missing metric would look quiet."""
         if not pool.has_network:
             return []
         if pool.is_efa:
@@ -162,7 +162,7 @@ class _CounterReader:
 
 
 def _has_no_counter(pool: Pool, rail: Rail) -> bool:
-    """On Ethernet the InfiniBand counter may exist, and yet never move."""
+    """True for RoCE with no interface named: its InfiniBand counter may exist and never move."""
     return pool.fabric.startswith("roce") and not rail.interface
 
 

@@ -64,26 +64,26 @@ def read_use(
 
 
 def holding_memory(dcgm: Dcgm, uuids: Collection[str], window: Window) -> dict[str, bool]:
-    """By each card's newest sample. A card with none in the window is left out."""
+    """Whether each card's newest sample shows memory in use. One with none is left out."""
     found = dcgm.samples([MEMORY_USED], uuids, window)
     newest = sorted((series.points[-1], series.labels["UUID"]) for series in found)
     return {uuid: mib >= _HELD_MIB for (at, mib), uuid in newest if at >= window.start.timestamp()}
 
 
 def _pod(labels: Mapping[str, str]) -> tuple[str, str] | None:
-    """Unless the scrape honours the exporter's labels, `pod` is the exporter's own."""
+    """The tenant's namespace and pod. Unless the scrape honours labels, `pod` is the exporter."""
     prefix = "exported_" if labels.get("exported_pod") else ""
     pod = labels.get(prefix + "pod", "")
     return (labels.get(prefix + "namespace", ""), pod) if pod and "dcgm" not in pod else None
 
 
 def _highest(repeats: Iterable[TimeSeries]) -> _Timeline:
-    """Time-sliced replicas each repeat their card's figure."""
+    """The highest value at each time, since time-sliced replicas repeat their card's figure."""
     return dict(sorted(point for series in repeats for point in series.points))
 
 
 def _activity(card: Iterable[TimeSeries]) -> _Timeline:
-    """A MIG instance's activity is a share of that instance, so each weighs by its slices."""
+    """The card's activity over time, with each MIG instance weighted by its slices."""
     instances = defaultdict(list)
     for series in card:
         slices = re.search(r"([1-9])g\.", series.labels.get("GPU_I_PROFILE", ""))
@@ -97,7 +97,7 @@ def _activity(card: Iterable[TimeSeries]) -> _Timeline:
 
 
 def _weighted(parts: list[tuple[int, float]]) -> float:
-    """The weight 0 marks the whole card, whose figure counts only where it has no instances."""
+    """The mean by slices, or the whole card's figure (weight 0) if it has no instances."""
     slices = sum(weight for weight, _ in parts)
     return sum(weight * value for weight, value in parts) / slices if slices else max(parts)[1]
 

@@ -24,7 +24,7 @@ class NodeNames:
                 self._aliases[alias.lower()].add(node.name)
 
     def of(self, labels: Mapping[str, str]) -> str | None:
-        """None where no node fits, or several do."""
+        """The node that the labels name. None where no node fits, or several do."""
         for host in hosts_in(labels):
             if host in self._names:
                 return host

@@ -17,7 +17,7 @@ class DriftWatcher:
         self._changed: set[str] = set()
 
     def catch_up(self, stopping: Event) -> None:
-        """A cell that is being measured waits, since its next run would outdate the answer."""
+        """Updates the drift of each changed cell, except one whose probes are still running."""
         with self._site.store.read() as connection:
             if nights.running(connection):
                 return

@@ -51,7 +51,7 @@ class NightlySweep:
         service_log.info("night_started", due=slot, nodes=len(requests), missed=len(missed))
 
     def end_finished(self) -> None:
-        """The row is marked last, so that a crash repeats these steps rather than skips them."""
+        """Proposes baselines and prunes, then ends the night, so that a crash skips neither."""
         site = self._site
         with site.store.read() as connection:
             over = [n for n in nights.running(connection) if self._is_over(connection, n)]
@@ -78,7 +78,7 @@ class NightlySweep:
             raise steps.errors[0]
 
     def _schedule_began(self) -> datetime:
-        """A new store has missed no night, and nor has a schedule that was just changed."""
+        """When this schedule was first seen. No night before then counts as missed."""
         if self._since is None:
             schedule = [self._nightly.enabled, self._nightly.cron, self._nightly.timezone]
             now = self._site.clock.now()
