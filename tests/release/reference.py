@@ -86,8 +86,22 @@ def configuration_page():
     page = CONFIGURATION
     for section, keys in groupby(settings(Config), lambda each: _section(each[0])):
         rows = [(f"`{key}`", _default(key, field), field.description) for key, field, _ in keys]
-        page += f"\n## {section}\n\n{table(('Key', 'Default', 'Meaning'), rows)}"
+        page += f"\n## {section}\n\n{table(('Key', 'Default', 'Meaning'), _merged(rows))}"
     return page
+
+
+def _merged(rows):
+    """Every probe's sweep has the same keys, so they share a row."""
+    defaults = {}
+    for key, default, meaning in rows:
+        sweep = re.search(r"sweeps\.(\w+)\.", key)
+        shared = key.replace(sweep[0], "sweeps.PROBE.") if sweep else key
+        defaults.setdefault((shared, meaning), {})[sweep and sweep[1]] = default
+    for (key, meaning), each in defaults.items():
+        if len(set(each.values())) == 1:
+            yield key, next(iter(each.values())), meaning
+        else:
+            yield key, ", ".join(f"{probe} {default}" for probe, default in each.items()), meaning
 
 
 def _section(key):
