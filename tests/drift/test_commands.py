@@ -10,6 +10,8 @@ import pytest
 from tests.support.histories import Sweeps, approve, save
 from tests.support.tables import Log
 
+pytestmark = pytest.mark.slow
+
 STEP = datetime(2026, 2, 10, tzinfo=UTC)
 
 

@@ -66,6 +66,7 @@ def test_a_metric_that_is_switched_off_or_blank_is_not_measured_rather_than_heal
         *(({"xid": xid}, 1) for xid in (48, 74, 79, 119)),
     ],
 )
+@pytest.mark.slow
 def test_only_the_hardwares_own_faults_fail(health, values, code):
     assert health(card("n1", 0, **values)).code == code
 

@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STAND_IN = """\
 import os, sys, time
 from types import SimpleNamespace

@@ -12,6 +12,8 @@ from canary.nccl.secrets import scrub
 from tests.nccl.test_parse import document
 from tests.support.tables import Log
 
+pytestmark = pytest.mark.slow
+
 seeded = settings(max_examples=150)
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
 PREFIXES = (
@@ -144,7 +146,6 @@ _DAMAGE = st.one_of(
     st.one_of(logs().map(Log.text), st.just(document())),
     st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), _DAMAGE), max_size=8),
 )
-@pytest.mark.slow
 def test_no_damage_gives_a_traceback_or_a_figure_that_is_no_number(text, damage):
     for share, length, inserted in damage:
         start = int(share * len(text))

@@ -20,6 +20,7 @@ def with_larger_messages(like):
 
 
 @pytest.mark.parametrize("like", LIKE)
+@pytest.mark.slow
 def test_a_new_kind_is_planned_stored_blamed_and_gated(like, monkeypatch, make_site, db_url, cli):
     cell = Cell.of(make_site, db_url).opened()
     monkeypatch.setitem(KINDS, "large", with_larger_messages(KINDS[like]))

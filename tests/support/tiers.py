@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 def _rough_cost(item):
     """Seconds, to an order of magnitude. A worker takes a whole file, so long ones go first."""
     if item.get_closest_marker("slow"):
-        return 30 if item.get_closest_marker("servers") else 3
+        return 30 if item.get_closest_marker("servers") else 1
     if "cluster" in item.fixturenames:
         return 3
     return 0.5 if item.get_closest_marker("servers") else 0.05

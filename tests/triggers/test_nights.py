@@ -23,6 +23,8 @@ from canary.triggers import drift_refresh
 from canary.triggers.nights import NightlySweep
 from tests.support.scheduling import SimulatedSite
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 NVLINK_ONLY = {"probes": ["nvlink"]}
 
