@@ -29,7 +29,8 @@ from canary.model.runs import (
     Target,
     Verdict,
 )
-from canary.planning.plan import Conclusion, plan_after
+from canary.planning.needs import Conclusion
+from canary.planning.plan import plan_after
 from canary.probes.kinds import targets_of
 
 CELL = "simulated"

@@ -5,7 +5,6 @@ left alone: they take a second to import, and four times the memory for a list o
 """
 
 import json
-import selectors
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,7 +27,6 @@ _CONNECT_S = 5.0
 _ANSWER_S = 30.0
 _LOG_SILENCE_S = 10.0  # a log comes from a kubelet, whose node may be dead
 _THROTTLED_S = 10.0  # the longest that one request waits in all for Retry-After
-_FROM_BUFFER_S = 0.002
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -98,32 +96,24 @@ class Api:
             return self._send("GET", path, query, read_s=_LOG_SILENCE_S).data
 
     def watch(
-        self,
-        path: str,
-        resource_version: str,
-        *,
-        seconds: int = 240,
-        silence_s: float = 90.0,
-        gather_s: float = 0.0,
-        **query: object,
+        self, path: str, version: str, *, seconds: int = 240, silence_s: float = 90, **query: object
     ) -> Iterator[Json]:
         """Events (`type`, `object`), bookmarks included, until the server ends the stream.
 
         Raises ExpiredError when the caller must list again, and UnreachableError when the stream
-        breaks or stalls. A quiet watch gets a bookmark about once a minute. With `gather_s`, it
-        rests that long whenever it has caught up, so that events are read together.
+        breaks or stalls. A quiet watch gets a bookmark about once a minute.
         """
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": resource_version,
+            "resourceVersion": version,
             "timeoutSeconds": seconds,
             **query,
         }
         with self._transport_errors():
             response = self._send("GET", path, query, read_s=min(silence_s, seconds + _CONNECT_S))
             try:
-                for line in _lines(response, gather_s):
+                for line in response:
                     event = _parse(line)
                     if event["type"] == "ERROR":
                         raise api_error(event["object"]["code"], event["object"]["message"])
@@ -219,19 +209,6 @@ def _parse(data: bytes) -> Json:
     except ValueError as error:
         raise urllib3.exceptions.ProtocolError(f"what came is not JSON ({error})") from None
     return parsed
-
-
-def _lines(response: urllib3.BaseHTTPResponse, gather_s: float) -> Iterator[bytes]:
-    with selectors.DefaultSelector() as arrivals:
-        arrivals.register(response.fileno(), selectors.EVENT_READ)
-        asked_at = time.monotonic()
-        for line in response:
-            waited = time.monotonic() - asked_at > _FROM_BUFFER_S
-            yield line
-            # A wait alone proves nothing: another thread may have had the processor.
-            if gather_s and waited and not arrivals.select(0):
-                time.sleep(gather_s)
-            asked_at = time.monotonic()
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:

@@ -18,8 +18,6 @@ _GRACE_S = 10
 _LONGEST_PAUSE_S = 10.0
 _LOOK_FOR_API_S = 300
 _PAGE = 250
-# Waking for each heartbeat of a large fleet costs several times more than reading them together.
-_GATHER_S = 0.5
 # The version is too old; or too new, since etcd was restored; or the API has gone.
 _LIST_AGAIN = (404, 410, 504)
 
@@ -95,9 +93,7 @@ class Watch(Generic[_Slim]):
         # After trouble a short stream comes first, so that its end soon shows us to be current.
         seconds = _CATCH_UP_S if self.problem else self._stream_s
         began = time.monotonic()
-        for event in self._api.watch(
-            self._path, self._version, seconds=seconds, gather_s=_GATHER_S, **self._query
-        ):
+        for event in self._api.watch(self._path, self._version, seconds=seconds, **self._query):
             raw = event["object"]
             if event["type"] != "BOOKMARK":
                 slim = None if event["type"] == "DELETED" else self._slim(raw)

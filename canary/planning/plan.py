@@ -20,8 +20,6 @@ from canary.planning.pairing import Matchmaker, Wants
 from canary.probes.kind import Shape
 from canary.probes.kinds import in_groups, shape_of, targets_of
 
-__all__ = ["Conclusion", "Plan", "plan", "plan_after"]
-
 # Why a request waits, besides its node's obstacle and `no_partner`.
 RUNNING = "running"
 QUEUED = "queued"

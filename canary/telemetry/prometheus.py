@@ -100,14 +100,11 @@ class PrometheusClient:
         times = {"start": start.timestamp(), "end": end.timestamp(), "step": seconds}
         return self._ask("query_range", query=promql, **times)
 
-    def close(self) -> None:
-        self._http.close()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._http.close()
 
     def _ask(self, route: str, **form: str | float) -> QueryResult:
         headers = self._headers()
