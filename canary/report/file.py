@@ -4,7 +4,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -22,7 +21,6 @@ from canary.site import Site
 # A fleet has ten thousand newest runs. The file holds the most useful of them that fit in this.
 _BYTES_OF_RUNS = 1_200_000
 _MOST_RUNS = 400
-_RUNS_AT_ONCE = 20  # A log from elsewhere can be large.
 _LONGEST_LOG = 24_000
 _RUNS_OF_A_FINDING = 3
 
@@ -66,20 +64,18 @@ def write_report(site: Site, path: Path, fleet: Fleet | None = None) -> int:
 
 
 def _document(site: Site, fleet: Fleet | None) -> str:
-    with ThreadPoolExecutor(1) as meanwhile:
-        library = meanwhile.submit(assets.chart_library)
-        pages = Pages(site, fleet)
-        links = _Anchors(pages.cell_names)
-        runs = dict(_run_pages(site, pages, links))
-        links.run_ids.update(runs)
-        bodies = {
-            links.page(""): pages.overview(links),
-            **{links.cell(name): pages.cell_page(name, links) for name in pages.cell_names},
-            links.page("baselines"): pages.baselines(links),
-            links.page("capacity"): pages.capacity(),
-            **{f"#run-{run_id}": body for run_id, body in runs.items()},
-        }
-        scripts = [library.result(), assets.script()]
+    pages = Pages(site, fleet)
+    links = _Anchors(pages.cell_names)
+    runs = dict(_run_pages(site, pages, links))
+    links.run_ids.update(runs)
+    bodies = {
+        links.page(""): pages.overview(links),
+        **{links.cell(name): pages.cell_page(name, links) for name in pages.cell_names},
+        links.page("baselines"): pages.baselines(links),
+        links.page("capacity"): pages.capacity(),
+        **{f"#run-{run_id}": body for run_id, body in runs.items()},
+    }
+    scripts = [assets.chart_library(), assets.script()]
     hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts)
     return pages.document(
         {anchor.removeprefix("#"): body for anchor, body in bodies.items()},
@@ -95,12 +91,8 @@ def _run_pages(site: Site, pages: Pages, links: _Anchors) -> Iterator[tuple[int,
     by_cell = [_runs_by_priority(site, pages, name) for name in pages.cell_names]
     in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_cell))))
     room = _BYTES_OF_RUNS
-    wanted = list(in_turn)[:_MOST_RUNS]
-    for first in range(0, len(wanted), _RUNS_AT_ONCE):
-        some = wanted[first : first + _RUNS_AT_ONCE]
-        records = report.run_records(site, some)
-        for record in sorted(records, key=lambda record: some.index(record.detail.run.id)):
-            run_id = record.detail.run.id
+    for run_id in list(in_turn)[:_MOST_RUNS]:
+        if record := report.run_record(site, run_id):
             body = run_page(record._replace(log=_shortened(record.log, run_id)), links)
             room -= len(body.encode(errors="replace"))
             if room < 0:

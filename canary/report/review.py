@@ -109,18 +109,13 @@ def flaps(site: Site, nodes: Iterable[str], since: datetime) -> list[Event]:
         return events.search(connection, since, set(nodes), [EventKind.FLAP])
 
 
-def run_records(site: Site, run_ids: Iterable[int]) -> list[RunRecord]:
+def run_record(site: Site, run_id: int) -> RunRecord | None:
     with site.store.read() as connection:
-        by_id = {baseline.id: baseline for baseline in baselines.search(connection)}
-        in_force = baselines.in_force(connection)
-        return [
-            RunRecord(
-                detail,
-                by_id.get(detail.run.judgement.baseline_id or 0) or in_force.get(detail.run.key),
-                logs.text_of(connection, detail.log_id),
-            )
-            for detail in runs.details(connection, run_ids)
-        ]
+        for detail in runs.details(connection, [run_id]):
+            baseline = baselines.get(connection, detail.run.judgement.baseline_id or 0)
+            baseline = baseline or baselines.in_force(connection).get(detail.run.key)
+            return RunRecord(detail, baseline, logs.text_of(connection, detail.log_id))
+    return None
 
 
 def baseline_records(site: Site) -> list[BaselineRecord]:

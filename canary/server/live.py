@@ -82,8 +82,8 @@ def routes(site: Site, fleet: Fleet | None) -> list[BaseRoute]:
         return pages.cell_page(name, links) if name in pages.cell_names else None
 
     def run(_pages: Pages, links: _Paths, request: Request) -> Markup | None:
-        records = report.run_records(site, [request.path_params["id"]])
-        return run_page(records[0], links) if records else None
+        record = report.run_record(site, request.path_params["id"])
+        return run_page(record, links) if record else None
 
     def script(request: Request) -> Response:
         if not (text_of := _SCRIPTS.get(request.path_params["name"])):

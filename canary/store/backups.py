@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import JSON, URL, Connection, Integer, Table, Text, cast, func, select
+from sqlalchemy import URL, Connection, Integer, Table, func, select
 
 from canary.errors import StoreError, UsageError
 from canary.store import bulk
@@ -57,23 +57,12 @@ def _copy(source: Store, target: Store) -> None:
             )
         writing.execute(settings.delete())
         for table in tables:
-            (_insert_rows if target.is_sqlite else _stream_rows)(reading, writing, table)
-
-
-def _insert_rows(reading: Connection, writing: Connection, table: Table) -> None:
-    query = table.select().order_by(*table.primary_key)
-    rows = reading.execute(query.execution_options(yield_per=_ROWS_AT_A_TIME))
-    for part in rows.mappings().partitions():
-        writing.execute(table.insert(), [dict(row) for row in part])
-
-
-def _stream_rows(reading: Connection, writing: Connection, table: Table) -> None:
-    """Into PostgreSQL by COPY, since a fleet's year is millions of rows. JSON goes as its text."""
-    columns = [cast(c, Text) if isinstance(c.type, JSON) else c for c in table.columns]
-    query = select(*columns).order_by(*table.primary_key)
-    rows = reading.execute(query.execution_options(yield_per=_ROWS_AT_A_TIME))
-    bulk.copy(writing, table, table.columns.keys(), rows)
-    _continue_numbering(writing, table)
+            query = table.select().order_by(*table.primary_key)
+            rows = reading.execute(query.execution_options(yield_per=_ROWS_AT_A_TIME))
+            for part in rows.mappings().partitions():
+                bulk.insert(writing, table, [dict(row) for row in part])
+            if not target.is_sqlite:
+                _continue_numbering(writing, table)
 
 
 def _continue_numbering(connection: Connection, table: Table) -> None:

@@ -1,6 +1,6 @@
 """Inserts many rows at once. PostgreSQL takes them several times faster by COPY."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -17,24 +17,13 @@ def insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any
     encoders = {
         name: table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in rows[0]
     }
-    encoded = (
-        [encode(row[name]) if encode else row[name] for name, encode in encoders.items()]
-        for row in rows
-    )
-    copy(connection, table, list(encoders), encoded)
-
-
-def copy(
-    connection: Connection, table: Table, columns: Sequence[str], rows: Iterable[Sequence[Any]]
-) -> None:
-    """For PostgreSQL alone, with values as its driver takes them."""
     driver_error = connection.dialect.loaded_dbapi.Error
-    names = ", ".join(f'"{name}"' for name in columns)
+    names = ", ".join(f'"{name}"' for name in encoders)
     cursor = connection.connection.cursor()
     try:
         with closing(cursor), cursor.copy(f'COPY "{table.name}" ({names}) FROM STDIN') as stream:
             for row in rows:
-                stream.write_row(row)
+                stream.write_row([to(row[n]) if to else row[n] for n, to in encoders.items()])
     except driver_error as error:
         # As SQLAlchemy raises them, so that the store tells an outage from a refusal.
         raise DBAPIError.instance(None, None, error, driver_error) from None
