@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from statistics import fmean
 
 from canary.config.reading import read_settings
@@ -39,20 +39,13 @@ class Catalog:
         """The SKU with exactly this device name, since H100 PCIe is far slower than H100 SXM."""
         return self._sku_by_device.get(plain_device_name(device))
 
-    def reference(self, key: SeriesKey, sizes: Sequence[int], nics: int | None = None) -> Reference:
-        """The limits at the judged `sizes`. `nics` is the number in use on each node, if known."""
-        return self._remembered_reference(key, tuple(sizes), nics)
-
     @cached_property
     def _sku_by_device(self) -> dict[str, str]:
         last_first = reversed(list(self.skus.items()))
         return {plain_device_name(d): sku for sku, entry in last_first for d in entry.devices}
 
-    @cached_property
-    def _remembered_reference(self) -> Callable[..., Reference]:
-        return lru_cache(maxsize=256)(self._reference)
-
-    def _reference(self, key: SeriesKey, sizes: Sequence[int], nics: int | None) -> Reference:
+    def reference(self, key: SeriesKey, sizes: Sequence[int], nics: int | None = None) -> Reference:
+        """The limits at the judged `sizes`. `nics` is the number in use on each node, if known."""
         sku, topology = self.skus.get(key.sku), Topology.parse(key.topology)
         if sku is None or not sizes or topology.nodes is None or topology.gpus_per_node is None:
             return Reference()

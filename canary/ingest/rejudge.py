@@ -36,7 +36,8 @@ def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]
             in_force = baselines.in_force(connection)
             stored = runs.details(connection, chunk)
             fresh = {each.run.id: each for each in _read_again(site, connection, stored, in_force)}
-        changed = [old for old in stored if _differs(old, fresh.get(old.run.id, old))]
+        pairs = ((old, fresh.get(old.run.id, old)) for old in stored)
+        changed = [old for old, new in pairs if (old.run, old.rows) != (new.run, new.rows)]
         with site.store.write() as connection:
             for old in changed:
                 recording.replace_judgement(connection, fresh[old.run.id], site.clock.now())
@@ -89,7 +90,3 @@ def _its_run(detail: RunDetail, in_log: Sequence[ParsedRun]) -> ParsedRun | None
     if detail.command:
         return sole_run(in_log)
     return in_log[detail.log_position] if detail.log_position < len(in_log) else None
-
-
-def _differs(old: RunDetail, new: RunDetail) -> bool:
-    return (old.run, old.rows) != (new.run, new.rows)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from canary.nccl.rows import ELEMENT_BYTES, Layout, Printed
@@ -27,7 +26,6 @@ class Factor(NamedTuple):
         return self.low <= value <= self.high
 
 
-@lru_cache(maxsize=64)
 def collective_named(name: str) -> str | None:
     """The collective in a binary's name, or in a spelling such as `AllReduce`."""
     letters = re.sub("[^a-z]", "", name.rpartition("/")[2].lower())
