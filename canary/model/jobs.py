@@ -87,11 +87,6 @@ class ProbeJob:
     concurrent: bool  # the measurements run at once rather than in turn
     created_at: datetime
 
-    @property
-    def measuring_limit_s(self) -> int:
-        limits = [measurement.timeout_s for measurement in self.measurements]
-        return max(limits) if self.concurrent else sum(limits)
-
 
 @dataclass(frozen=True, slots=True)
 class Output:

@@ -134,7 +134,6 @@ def test_each_measurement_has_its_own_ending(run_pod, concurrent):
     assert problems(transcript) == ["hang", None, "start_failed", "pod_failed", "pod_failed", None]
     legend = "# The pod job-0 ran on the node n1.\n"
     assert transcript.outputs["works"].log == legend + "no last newline\ufffd\n"
-    assert transcript.finished
 
 
 def test_rails_in_turn_do_not_overlap(run_pod):

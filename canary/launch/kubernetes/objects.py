@@ -97,9 +97,9 @@ def redacted(objects: list[Object]) -> list[Object]:
 
 def running_limit_s(job: ProbeJob) -> int:
     """How long the pods may need once all of them run. They enforce each measurement's limit."""
-    turns = 1 if job.concurrent else len(job.measurements)
+    limits = [measurement.timeout_s + _WIND_UP_S for measurement in job.measurements]
     rendezvous = _RENDEZVOUS_S if len(job.nodes) > 1 else 0
-    return rendezvous + job.measuring_limit_s + turns * _WIND_UP_S
+    return rendezvous + (max(limits) if job.concurrent else sum(limits))
 
 
 def _starting_limit_s(config: Config) -> int:

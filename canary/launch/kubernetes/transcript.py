@@ -31,9 +31,7 @@ _CRASHED = ("132", "134", "135", "136", "139")  # SIGILL, SIGABRT, SIGBUS, SIGFP
 @dataclass(frozen=True, slots=True)
 class Transcript:
     outputs: Mapping[str, Output]  # by measurement name; one for each
-    hosts: Mapping[str, str]  # from a pod's host name, as NCCL prints it, to its node
     facts: Mapping[str, str]
-    finished: bool  # the pod has said all that it will
 
 
 @dataclass(slots=True)
@@ -57,8 +55,7 @@ def read_transcript(job: ProbeJob, log: str, cause: Output | None = None) -> Tra
             outputs[measurement.name] = Output(_with_hosts(text, frames.hosts), problem, detail)
         else:
             outputs[measurement.name] = Output("", *_explain_absence(frames, cause))
-    finished = "finish" in frames.events or "abort" in frames.events
-    return Transcript(outputs, frames.hosts, _facts(frames), finished)
+    return Transcript(outputs, _facts(frames))
 
 
 def _read_frames(log: str) -> _Frames:
