@@ -170,7 +170,7 @@ class ModelledCell:
 
     def run(self, job: Assignment) -> list[Run]:
         topology = {RAIL: "2x1-ib400", NVLINK: "1x8-nvlink"}.get(
-            job.probe, f"{len(job.nodes)}x8-ib400"
+            job.probe, f"{len(job.nodes)}x8-{self.config.pools[0].fabric}"
         )
         key = SeriesKey("h100-sxm", topology, ALL_REDUCE, "float", "Ring", "1G")
         states = tuple(self._states[name] for name in job.nodes)

@@ -79,7 +79,7 @@ def _standing(
         node.name
         for node in nodes
         if (targets := targets_of(site.config.pool(node.pool), node.name))
-        and not any(seen.examiner.evidence(node, target).gap for target in targets)
+        and not any(seen.examiner.evidence(target, node).gap for target in targets)
     }
     return blamed | inputs.faulty, proven - inputs.doubtful
 

@@ -1,6 +1,7 @@
 """Opens the configuration, store and cluster that the options name, each on first use."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -8,14 +9,17 @@ from canary.catalog.catalog import load_catalog
 from canary.cli.invocation import Invocation
 from canary.cli.output import warn
 from canary.cluster.api import Api, connect
+from canary.cluster.control import KubernetesControl
 from canary.cluster.identity import read_claim
 from canary.cluster.inventory import ClusterFleet
 from canary.config.site import Config, load_config
-from canary.errors import ClusterError, ConfigError
+from canary.errors import ClusterError, ConfigError, StoreError, StoreUnavailableError
+from canary.findings.membership import remember_cells
 from canary.install.placeholders import require_filled_in
 from canary.model.nodes import Node
 from canary.operations import Reply, json_text
 from canary.probes.kinds import require_kinds
+from canary.signals.watching import catch_up
 from canary.site import Site
 from canary.store.database import Store, open_store
 
@@ -61,7 +65,12 @@ class Session:
             self.require_store()
             in_cell = ClusterFleet(self.api, self.config, cell).nodes()
             # All cells only for a name that has no node, to suggest another.
-            return in_cell or ClusterFleet(self.api, self.config).nodes(), ""
+            nodes = in_cell or ClusterFleet(self.api, self.config).nodes()
+            # One who may only read the store still gets an answer, which is then never greener.
+            with suppress(StoreError, StoreUnavailableError):
+                remember_cells(self.site, KubernetesControl(self.api, self.config), nodes, cell)
+                catch_up(self.site, [node for node in nodes if cell in (None, node.cell)])
+            return nodes, ""
         except ClusterError as error:
             return None, str(error)
 

@@ -100,7 +100,8 @@ class KubernetesControl:
         cordon = (taints[_CORDON].get("timeAdded") or "registration") if _CORDON in taints else None
         member = read_node(self._config, raw)
         arrival = None if member else read_arrival(self._config, raw)
-        return LiveNode(metadata["name"], metadata["uid"], marks, cordon, member, arrival)
+        cell = metadata.get("labels", {}).get(self._config.labels.cell, "")
+        return LiveNode(metadata["name"], metadata["uid"], marks, cordon, member, arrival, cell)
 
 
 def _patch(raw: Json, has: Marks, wanted: Marks) -> Json:

@@ -30,6 +30,14 @@ class Gates(Settings):
         le=1,
         description="The share of a cell that may be busy and stand on older passing evidence.",
     )
+    accept_ingested: bool = Field(
+        default=False,
+        description="An ingested log can be proof, though its names and time are somebody's word.",
+    )
+    blind_to: tuple[str, ...] = Field(
+        default=(),
+        description="Sources of signals (`flaps`, `silicon`) that proof does not wait for.",
+    )
     deadline: Duration = Field(
         default=timedelta(minutes=30),
         description="How long `gate node` and `gate cell --run` wait for their probes.",

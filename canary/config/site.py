@@ -1,5 +1,7 @@
 """The configuration file as a whole."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +20,8 @@ from canary.config.scheduling import Flaps, Join, Limits, Nightly
 from canary.config.silicon import Capacity, Silicon
 from canary.config.skus import CatalogSettings
 from canary.errors import ConfigError
+
+_MEASURING = {"image", "runtime_class", "labels", "pools", "catalog"}
 
 
 class Labels(Settings):
@@ -54,6 +58,12 @@ class Config(Settings):
     silicon: Silicon = Field(default_factory=Silicon)
     capacity: Capacity = Field(default_factory=Capacity)
     install: Install = Field(default_factory=Install)
+
+    @property
+    def measuring_digest(self) -> str:
+        """Equal for two configurations that launch the same probes and judge them alike."""
+        settings = self.model_dump(mode="json", include=_MEASURING)
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def pool(self, name: str) -> Pool:
         for pool in self.pools:

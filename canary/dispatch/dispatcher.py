@@ -18,7 +18,7 @@ from canary.model.runs import Source, Verdict
 from canary.planning.plan import RETRYING, plan
 from canary.probes.jobs import build_job
 from canary.site import Site
-from canary.store import events, jobs, queue, runs, settings
+from canary.store import cell_members, events, jobs, queue, runs, settings
 from canary.store.database import Connection
 from canary.store.jobs import JobState, QueuedJob
 
@@ -240,13 +240,21 @@ class Dispatcher:
         active = jobs.active(connection, self._source)
         room = config.limits.jobs_per_cell - sum(queued.job.cell == cell for queued in active)
         paused = bool(settings.get(connection, settings.PAUSED))
-        earliest = min((request.created_at for request in requests), default=now)
+        history = recall(connection, self._site, cell, names)
+        if self._source is not Source.LOCAL:
+            cell_members.add(connection, cell, names)
+        # Another configuration may mean other NICs or limits. Its own process serves the request.
+        foreign = [r for r in requests if r.configuration not in ("", config.measuring_digest)]
+        for request in foreign:
+            if request.deadline <= now:
+                self._settle(connection, request, Verdict.UNKNOWN, ("deadline",), tick)
+        requests = [request for request in requests if request not in foreign]
         planned = plan(
             requests,
             nodes,
             in_flight,
-            *recall(connection, self._site, cell, names),
-            events.search(connection, min(earliest, now - config.gates.fresh_for), names),
+            *history,
+            events.since_runs(connection, history.runs),
             config,
             now,
             0 if paused else max(0, room),
@@ -277,11 +285,9 @@ class Dispatcher:
         pool = config.pool(first.pool)
         served = [request for request in requests if request.node in assignment.nodes] or requests
         foremost = min(served, key=lambda request: (request.trigger.priority, request.id))
-        # A clock that is behind the asker's must not make a run too old to count, for ever again.
-        created_at = max(now, *(request.created_at for request in served))
         name = f"probe-{assignment.probe}-{secrets.token_hex(6)}"
         return QueuedJob(
-            build_job(config, assignment, pool, first.cell, name, created_at),
+            build_job(config, assignment, pool, first.cell, name, now),
             foremost.batch,
             foremost.trigger,
             tuple(nodes[name].state for name in assignment.nodes),

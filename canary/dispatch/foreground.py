@@ -10,11 +10,13 @@ from datetime import datetime, timedelta
 
 from canary.dispatch.dispatcher import Dispatcher, Tick
 from canary.errors import ClusterError, UnavailableError
+from canary.findings.review import review
 from canary.gpu_health import readings
 from canary.launch import Launcher
 from canary.model.jobs import Request, Trigger
-from canary.model.nodes import Fleet
-from canary.model.runs import Run, Target, Verdict, worst
+from canary.model.nodes import Fleet, Node
+from canary.model.runs import Run, Source, Target, Verdict, worst
+from canary.signals.watching import any_configured, catch_up
 from canary.site import Site
 from canary.store import queue, runs
 from canary.store.jobs import JobState
@@ -52,6 +54,8 @@ def probe_now(
     poll_s: float = 0.5,
 ) -> ProbeResult:
     """Returns when every request has its conclusion and the Jobs are gone, also after Ctrl-C."""
+    # A signal that is stored after a run voids it, so the old ones are read first.
+    _read_signals(site, fleet, launcher, errand)
     batch, asked_at = f"{errand.trigger}-{secrets.token_hex(6)}", site.clock.now()
     requests = [
         Request(
@@ -63,6 +67,7 @@ def probe_now(
             batch,
             errand.patient,
             errand.partners,
+            configuration=site.config.measuring_digest,
         )
         for node, targets in errand.targets.items()
     ]
@@ -76,10 +81,22 @@ def probe_now(
         if problem != "api_unreachable":
             waiter.await_removal()
     readings.attach(site)
+    if not problem:
+        review(site, _read_signals(site, fleet, launcher, errand))
     with site.store.read() as connection:
         asked = queue.of_batch(connection, batch)
-        wanted = {target for request in asked for target in request.targets}
-        return ProbeResult(asked, runs.launched_for(connection, wanted, asked_at), trouble)
+        return ProbeResult(asked, runs.launched_for(connection, asked), trouble)
+
+
+def _read_signals(site: Site, fleet: Fleet, launcher: Launcher, errand: Errand) -> set[str]:
+    """Returns the cells that were read. A cluster that does not answer is the probes' concern."""
+    nodes: Sequence[Node] = ()
+    if launcher.source is not Source.LOCAL and any_configured(site):
+        with suppress(ClusterError):
+            nodes = fleet.nodes()
+    cells = {node.cell for node in nodes if node.name in errand.targets}
+    catch_up(site, [node for node in nodes if node.cell in cells], to_the_second=True)
+    return cells
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from canary.launch import Launcher
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
 from canary.site import Site
-from canary.store import baselines, jobs, logs, recording
+from canary.store import baselines, jobs, logs, queue, recording
 from canary.store.jobs import JobState, QueuedJob
 from canary.verdicts import record
 
@@ -85,13 +85,19 @@ class JobFlow:
     def remove_orphans(self, progress: StepResult) -> None:
         # Listed first: a Job's row is older than its objects, so a new Job is never an orphan.
         existing = self._launcher.existing()
-        for name in existing - {queued.job.name for queued in self._active()}:
+        with self._site.store.read() as connection:
+            active = jobs.active(connection, self._launcher.source)
+        for name in existing - {queued.job.name for queued in active}:
             with progress.isolated():
                 self._launcher.remove(name)
 
     def _active(self) -> list[QueuedJob]:
+        """The Jobs that are not done, but for those that a command with other settings awaits."""
         with self._site.store.read() as connection:
-            return jobs.active(connection, self._launcher.source)
+            active = jobs.active(connection, self._launcher.source)
+            digest = self._site.config.measuring_digest
+            foreign = queue.batches_configured_otherwise(connection, digest) if active else ()
+        return [queued for queued in active if queued.batch not in foreign]
 
     def _start(self, queued: QueuedJob) -> Outcome | None:
         try:

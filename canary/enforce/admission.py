@@ -15,16 +15,19 @@ from canary.config.base import format_duration
 from canary.errors import ClusterError
 from canary.findings.waivers import standing
 from canary.gates.node import targets_for_return
+from canary.gates.rules.cell import RESTORE_SIGHT
+from canary.gates.survey import survey
 from canary.model.control import FleetView, LiveNode, Marks, NodeControl, is_held
-from canary.model.findings import VOIDS_EVIDENCE, Finding, Kind, Origin
+from canary.model.findings import Finding, Kind, Origin
 from canary.model.jobs import Request
 from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
 from canary.model.runs import Verdict
 from canary.model.scope import BLAMING
 from canary.model.triggers import KnownNode
+from canary.proof.rules import UNWATCHED
 from canary.site import Site
-from canary.store import events, findings, known_nodes, queue
+from canary.store import findings, known_nodes, queue
 from canary.store.database import Connection
 
 _LABELS = ("cell", "leaf")
@@ -54,6 +57,12 @@ class Admission:
         self._site, self._control = site, control
         self._looked: _Look | None = None
         self._refusal: ClusterError | None = None
+        self._lacking: dict[str, set[str]] = {}
+
+    def look_again(self) -> None:
+        """Call it when a source has been read, which a taint may be waiting for."""
+        if any(UNWATCHED in gaps for gaps in self._lacking.values()):
+            self._looked = None
 
     def advance(self, view: FleetView) -> None:
         """Takes each untested node's next step. Raises for as long as a taint cannot be lifted."""
@@ -70,8 +79,10 @@ class Admission:
             return
         with self._site.store.read() as connection:
             revision = queue.revision(connection, self._control.source)
-            if last and last.revision == revision:
-                return
+        if last and last.revision == revision:
+            return
+        self._lacking = self._gaps(view)
+        with self._site.store.read() as connection:
             steps = list(self._steps(connection, view, now))
             opened = findings.open_findings(connection, origin=Origin.JOIN)
         wanted = {(s.finding.cell, s.finding.summary) for s in steps if s.finding}
@@ -116,7 +127,8 @@ class Admission:
             again = "node_deleted" in request.reasons
             done = request.verdict is not None and not again
             return _Step(known, ask=again and not node.obstacle, done=done)
-        if self._has_passed(connection, node, request, now):
+        lacking = self._lacking.get(node.name)
+        if lacking == set():
             if node.obstacle not in UNFIT:
                 return _Step(known, lift=True)
             overdue = now - known.changed_at >= config.join.ready_within
@@ -127,22 +139,40 @@ class Admission:
         overdue = now - (known.ready_at or now) >= config.join.ready_within
         if overdue and not any(node.name in f.nodes for f in _blaming(connection, node.cell)):
             finding = self._untested(node, request)
-        if request.finished_at is None:
+        if request.finished_at is None or lacking == {UNWATCHED}:
             return _Step(known, finding=finding)
         held_for = request.finished_at - (known.ready_at or now)
         retry_at = request.finished_at + min(max(held_for, _RETRY_SOONEST), _RETRY_LATEST)
         return _Step(known, ask=now >= retry_at and not node.obstacle, finding=finding)
 
-    def _has_passed(self, connection: Connection, node: Node, ours: Request, now: datetime) -> bool:
-        """True if the last test of the whole node, ours or a later gate's, is a pass that holds."""
-        needed = set(targets_for_return(self._site.config, node))
-        ended = queue.ended_since(connection, ours)
-        whole = [r for r in ended if needed <= set(r.targets) and r.verdict is not Verdict.UNKNOWN]
-        if not whole or whole[-1].verdict is not Verdict.PASS:
-            return False
-        since = whole[-1].created_at
-        fresh = now - since < self._site.config.gates.fresh_for
-        return fresh and not events.search(connection, since, [node.name], VOIDS_EVIDENCE)
+    def _gaps(self, view: FleetView) -> dict[str, set[str]]:
+        """What each held node lacks of proof, once its test or a later gate's has passed."""
+        site, passed = self._site, {}
+        with site.store.read() as connection:
+            owed = known_nodes.owed_a_test(connection)
+            requests = queue.by_batch(connection, [known.batch for known in owed if known.batch])
+            for request in requests.values():
+                node = view.members.get(request.node)
+                if node and is_held(node, site.config.join.startup_taint):
+                    ended = queue.ended_since(connection, request)
+                    if last := next((r for r in ended[::-1] if r.verdict is Verdict.PASS), None):
+                        passed[node] = request, last.finished_at or last.created_at
+        gaps: dict[str, set[str]] = {}
+        for cell in {node.cell for node in passed}:
+            members = [node for node in passed if node.cell == cell]
+            examiner = survey(site, cell, {node.name for node in members}).examiner
+            read = [watch.read_until for watch in examiner.rule.watches if watch.read_until]
+            for node in members:
+                request, passed_at = passed[node]
+                found = (
+                    examiner.evidence(t, node, request)
+                    for t in targets_for_return(site.config, node)
+                )
+                gaps[node.name] = {each.gap for each in found if each.gap}
+                # A flap or an XID during the test must have had its chance to be seen.
+                if any(until < passed_at for until in read):
+                    gaps[node.name].add(UNWATCHED)
+        return gaps
 
     def _take(
         self, connection: Connection, steps: list[_Step], view: FleetView, now: datetime
@@ -193,7 +223,10 @@ class Admission:
     def _untested(self, node: Node, request: Request) -> Finding:
         remedy = "Check that probing is not paused, and that another node of its cell is idle."
         said = "still has the start-up taint, for want of a pass."
-        if request.reasons and (reason := REASONS.get(request.reasons[0])):
+        if UNWATCHED in self._lacking.get(node.name, ()):
+            said = "still has the start-up taint, since its flaps or GPU faults cannot be read."
+            remedy = RESTORE_SIGHT
+        elif request.reasons and (reason := REASONS.get(request.reasons[0])):
             said, remedy = f"{said} {reason.meaning}", reason.remedy
         return self._finding(node, "untested", said, remedy)
 

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from canary.findings.rules.diagnosis import Diagnosis, diagnose
+from canary.findings.rules.diagnosis import Diagnosis, Present, diagnose
 from canary.gpu_health.readings import explain
-from canary.model.findings import Finding, Origin
-from canary.model.runs import Run
+from canary.model.findings import EventKind, Finding, Origin
+from canary.model.runs import Run, Source, Target
 from canary.model.scope import SUPERSEDED
+from canary.proof.loading import load_rule
+from canary.proof.rules import Claim, ProofRule
 from canary.site import Site
-from canary.store import findings, runs
+from canary.store import cell_members, events, findings, runs
 from canary.store.database import Connection
 
 
@@ -28,25 +30,35 @@ def recall(
     return CellHistory(recent, [*findings.open_findings(connection, cell), *closed])
 
 
+class Review(NamedTuple):
+    """A cell's findings, with all that they were drawn from."""
+
+    diagnosis: Diagnosis
+    rule: ProofRule
+    measured: Collection[str]  # the nodes whose newest run was in this cell
+    remembered: Collection[str]  # the nodes that it has had, and that are not deleted or moved
+
+
 def review(site: Site, cells: Iterable[str] | None = None) -> list[Finding]:
     """Returns the findings that it opened or closed. A second call changes nothing."""
     with site.store.read() as connection:
         chosen = runs.cells(connection) if cells is None else sorted(set(cells))
     changed = []
     for cell in chosen:
-        diagnosis = review_cell(site, cell)
+        diagnosis = review_cell(site, cell).diagnosis
         changed += [*diagnosis.closed, *diagnosis.opened]
     return changed
 
 
-def review_cell(site: Site, cell: str, also_nodes: Collection[str] = ()) -> Diagnosis:
+def review_cell(site: Site, cell: str, also_nodes: Collection[str] = ()) -> Review:
     """Takes the writers' lock only if there is something to write."""
     with site.store.read() as connection:
-        diagnosis = _diagnose(connection, site, cell, also_nodes)
-    if not (diagnosis.opened or diagnosis.updated or diagnosis.closed):
-        return diagnosis
+        seen = _review(connection, site, cell, also_nodes)
+    if not (seen.diagnosis.opened or seen.diagnosis.updated or seen.diagnosis.closed):
+        return seen
     with site.store.write() as connection:
-        diagnosis = _diagnose(connection, site, cell, also_nodes)
+        seen = _review(connection, site, cell, also_nodes)
+        diagnosis = seen.diagnosis
         for finding in diagnosis.closed:
             findings.close(connection, finding.id, site.clock.now(), finding.closed_why)
         diagnosis.updated, diagnosis.opened = (
@@ -54,15 +66,28 @@ def review_cell(site: Site, cell: str, also_nodes: Collection[str] = ()) -> Diag
             for changed in (diagnosis.updated, diagnosis.opened)
         )
         diagnosis.open = findings.open_findings(connection, cell)
-    return diagnosis
+    return seen
 
 
-def _diagnose(
-    connection: Connection, site: Site, cell: str, also_nodes: Collection[str]
-) -> Diagnosis:
+def _review(connection: Connection, site: Site, cell: str, also_nodes: Collection[str]) -> Review:
     history, now = recall(connection, site, cell, also_nodes), site.clock.now()
-    diagnosis = diagnose(cell, *history, site.config, now)
     members = runs.cells_of(connection, cell)
+    remembered = {node for _, node in cell_members.load(connection, cell)}
+    happened = events.since_runs(connection, history.runs)
+    rule = load_rule(connection, site, cell, happened)
+    deleted = {event.node for event in happened if event.kind is EventKind.DELETED} - remembered
+    rails = {"", *(rail for pool in site.config.pools for rail in pool.rails)}
+
+    def proves(run: Run, target: Target) -> bool:
+        """Of a node that we have never seen, logs from elsewhere are all there is."""
+        never_seen = run.source is Source.INGEST and target.node not in remembered
+        return never_seen or not rule.flaw(Claim(run, target))
+
+    def exists(node: str, rail: str) -> bool:
+        configured = rail in rails or node not in remembered or not site.config.pools
+        return configured and node not in deleted
+
+    diagnosis = diagnose(cell, *history, site.config, now, Present(proves, exists))
     # A partner from another cell is that cell's concern.
     foreign = [f for f in diagnosis.opened if not any(node in members for node in f.nodes)]
     diagnosis.opened = [finding for finding in diagnosis.opened if finding not in foreign]
@@ -73,4 +98,4 @@ def _diagnose(
         for finding in findings.open_findings(connection, origin=Origin.RUNS)
         if finding.cell != cell and all(node in members for node in finding.nodes)
     ]
-    return diagnosis
+    return Review(diagnosis, rule, members, remembered)

@@ -88,11 +88,9 @@ def _audit(
 ) -> Audit:
     members = [node for node in nodes or () if node.cell == cell]
     seen = seen or survey(site, cell, {node.name for node in members})
-    if members:
-        return audit_cell(
-            cell, members, seen.findings, seen.waivers, seen.examiner, seen.baselines, site.config
-        )
-    audit = _from_the_store(site, cell, seen)
+    if members or (nodes is not None and seen.strays):
+        return audit_cell(cell, members, seen.strays, seen.findings, seen.waivers, seen.examiner)
+    audit = _from_the_store(cell, seen)
     if nodes is None:
         audit.reasons.append(
             Objection(
@@ -110,7 +108,7 @@ def _audit(
     return audit
 
 
-def _from_the_store(site: Site, cell: str, seen: CellSurvey) -> Audit:
+def _from_the_store(cell: str, seen: CellSurvey) -> Audit:
     """All that can close the gate without an inventory."""
     audit = Audit()
     weigh_findings(audit, seen.findings, seen.waivers, None)
@@ -119,8 +117,10 @@ def _from_the_store(site: Site, cell: str, seen: CellSurvey) -> Audit:
         for target in (each.target for each in seen.port_histories.records_of(name)):
             if waived & {"", target.rail} or any(covers(f, target) for f in seen.findings):
                 continue
-            evidence = seen.examiner.evidence(Node(name, "", cell), target)
+            evidence = seen.examiner.evidence(target, None)
             if evidence.gap == FAILED and evidence.measurement:
-                audit.reasons.append(gap_objection(evidence, cell, site.config))
+                audit.reasons.append(
+                    gap_objection(evidence, f"Run `canary gate cell {cell} --run`.")
+                )
                 audit.evidence.add(evidence.measurement.run.id)
     return audit

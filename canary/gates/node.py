@@ -1,6 +1,6 @@
 """Whether a node may return to service, on evidence from after it was asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,14 @@ from canary.config.site import Config
 from canary.findings.rules.measurements import partners_in
 from canary.findings.rules.port_histories import PortHistories
 from canary.findings.rules.waiving import describe, waiver_of
-from canary.gates.rules.cell import finding_objection, obstacle_objection
+from canary.gates.rules.cell import (
+    finding_objection,
+    fold_blindness,
+    gap_objection,
+    notes_on,
+    obstacle_objection,
+)
+from canary.gates.rules.evidence import Evidence
 from canary.gates.survey import survey
 from canary.gpu_health import xids
 from canary.model.decisions import Decision, Gate, Objection
@@ -18,7 +25,9 @@ from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import RAIL, Run, Target, Verdict
 from canary.model.scope import BLAMING, RECOVERED
+from canary.model.sight import SILICON
 from canary.probes.kinds import KINDS, targets_of
+from canary.proof.rules import follows
 from canary.site import Site
 from canary.store import events, findings
 
@@ -26,6 +35,16 @@ from canary.store import events, findings
 def targets_for_return(config: Config, node: Node) -> tuple[Target, ...]:
     pool = config.pool(node.pool)
     return targets_of(pool, node.name, [k.name for k in KINDS.values() if k.gates_return(pool)])
+
+
+def lacking_proof(found: Iterable[Evidence]) -> list[Objection]:
+    return fold_blindness(
+        [
+            gap_objection(each, f"Run `canary gate node {each.target.node}`.")
+            for each in found
+            if each.gap
+        ]
+    )
 
 
 def changes(before: Node, after: Node | None) -> list[str]:
@@ -65,7 +84,7 @@ def decide_node(
     silicon = xids.examine(site, after or before, metrics_files)
     seen = survey(site, before.cell, {name})
     with site.store.read() as connection:
-        happened = events.search(connection, request.created_at, [name], VOIDS_EVIDENCE)
+        happened = events.since_request(connection, request, VOIDS_EVIDENCE)
     reasons, notes = [], []
     for finding in seen.findings:
         if name not in finding.nodes or finding.kind not in BLAMING:
@@ -86,6 +105,13 @@ def decide_node(
     what = [*changes(before, after), *(f"there was a {event.kind} event" for event in happened)]
     if what:
         reasons.append(changed_objection(name, list(dict.fromkeys(what))))
+    examiner = seen.examiner
+    if metrics_files:  # The saved pages stand in for the exporter.
+        others = [watch for watch in examiner.rule.watches if watch.name != SILICON]
+        examiner = replace(examiner, rule=replace(examiner.rule, watches=others))
+    found = [examiner.evidence(target, after or before, request) for target in request.targets]
+    reasons = reasons or lacking_proof(found)
+    notes += notes_on(examiner.rule, found)
 
     remedy = "Reset the GPU or reboot the node, then run the gate again."
     reasons += [Objection("silicon_fault", fault, remedy, True, name) for fault in silicon.faults]
@@ -127,7 +153,11 @@ def _answered_by_the_gate(
     record = port_histories.record(Target(request.node, RAIL, finding.rail))
     if record is None:
         return False
-    passes = [m for m in record.passes if m.at >= request.created_at]
+    passes = [
+        m
+        for m in record.passes
+        if not m.ingested and follows(m.run, request.after_job, request.created_at)
+    ]
     needed = min(record.series.passes_to_close, record.peers)
     return len(partners_in(passes, request.node)) >= needed
 

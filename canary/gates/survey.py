@@ -1,49 +1,40 @@
-"""Loads all that `status` and the cell gate read about one cell."""
+"""Loads all that `status`, the pages and the gates read about one cell."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from canary.findings.review import review_cell
 from canary.findings.rules.port_histories import PortHistories
 from canary.gates.rules.evidence import Examiner
-from canary.model.baselines import Baseline
 from canary.model.findings import Finding, Waiver
-from canary.model.runs import SeriesKey
 from canary.site import Site
-from canary.store import baselines, events, findings, runs, waivers
+from canary.store import findings, waivers
 
 
 @dataclass(frozen=True, slots=True)
 class CellSurvey:
-    measured: Collection[str]  # the nodes that the store has in this cell
-    port_histories: PortHistories
+    measured: Collection[str]  # the nodes whose newest run was in this cell
+    strays: Sequence[str]  # remembered in it, but now without the labels of a member
     findings: Sequence[Finding]  # open, waived or not
     waivers: Sequence[Waiver]
-    baselines: Mapping[SeriesKey, Baseline]
     examiner: Examiner
+
+    @property
+    def port_histories(self) -> PortHistories:
+        return self.examiner.port_histories
 
 
 def survey(site: Site, cell: str, members: Collection[str] = ()) -> CellSurvey:
     """Reviews first, so that a process that died before its review hides nothing."""
-    port_histories, now = review_cell(site, cell, members).port_histories, site.clock.now()
-    oldest = min(
-        (
-            series.successes[0].at
-            for series in port_histories.all_series.values()
-            if series.successes
-        ),
-        default=now,
-    )
+    seen = review_cell(site, cell, members)
     with site.store.read() as connection:
-        measured = runs.cells_of(connection, cell)
-        happened = events.search(connection, min(oldest, now), {*members, *measured})
-        approved = baselines.in_force(connection)
         # A finding from before a node was given its cell follows the node.
         found = [
             finding
             for finding in findings.open_findings(connection)
             if finding.cell == cell or any(node in members for node in finding.nodes)
         ]
-        excuses = waivers.in_force(connection, now)
-    examiner = Examiner(port_histories, happened, approved, site.config.gates.fresh_for, now)
-    return CellSurvey(measured, port_histories, found, excuses, approved, examiner)
+        excuses = waivers.in_force(connection, seen.rule.now)
+    strays = sorted(set(seen.remembered).difference(members))
+    examiner = Examiner(seen.diagnosis.port_histories, seen.rule)
+    return CellSurvey(seen.measured, strays, found, excuses, examiner)

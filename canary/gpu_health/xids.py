@@ -28,7 +28,7 @@ _HISTORY = (EventKind.XID, EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
 
 class XidCheck(NamedTuple):
     faults: tuple[str, ...]
-    blind: bool  # an XID's finding is open, and DCGM cannot show how the card is now
+    blind: bool  # the saved pages lack the node, or DCGM lacks a card that has a finding
     note: str
 
 
@@ -96,6 +96,7 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
             f"counts until the node reboots or until {rfc3339(xid.at + live_for)}."
         )
     blind = expected and any(not _in_sight(finding.subject, node, gpus) for finding in open_here)
+    blind |= bool(files) and not gpus
     return XidCheck(tuple(faults), blind, note)
 
 

@@ -36,6 +36,7 @@ class LiveNode(NamedTuple):
     cordon: str | None  # differs for each cordon, and may follow it by a moment
     member: Node | None  # None if it is in no pool
     arrival: Node | None = None  # for a node on its way into a pool
+    cell_label: str = ""
 
 
 class FleetView(NamedTuple):

@@ -30,6 +30,7 @@ class Objection:
     probe: str | None = None
     rail: str | None = None
     finding_id: int | None = None
+    clause: str | None = None  # of the proof rule, where a pass fell short of it
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,6 +69,7 @@ class EventKind(StrEnum):
     XID = "xid"  # a hardware fault on the GPU whose UUID is the subject
     QUARANTINE = "quarantine"
     RETURN_TO_SERVICE = "return_to_service"
+    DELETED = "deleted"
 
 
 # Evidence from before one of these no longer counts: for its rail, or for the whole node if it
@@ -90,3 +91,4 @@ class Event:
     key: str | None = None  # the same key is stored once, however often it is reported
     data: Mapping[str, Any] = field(default_factory=dict)
     id: int = 0
+    after_job: int | None = None  # the newest Job when it was stored; None if 0.1.0 stored it

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from canary.model.runs import Target, Verdict
+from canary.model.runs import Target, Verdict, Wiring
 
 
 class Trigger(StrEnum):
@@ -25,7 +25,7 @@ class Trigger(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Asks for a conclusion about one node, from runs that begin after `created_at`."""
+    """Asks for a conclusion about one node, from Jobs that are made after it."""
 
     node: str
     trigger: Trigger
@@ -39,6 +39,9 @@ class Request:
     verdict: Verdict | None = None  # None while open
     reasons: tuple[str, ...] = ()
     finished_at: datetime | None = None
+    after_job: int | None = None  # the newest Job when it was stored; None if 0.1.0 stored it
+    # A command's request is served only under the configuration with this digest.
+    configuration: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,12 @@ class PlannedMeasurement:
     hcas: tuple[str, ...] = ()  # what every host must find; empty where NCCL does not list them
     nics: int | None = None  # how many carry its data on each node, where that is known
     gpu_direct: bool = False
+
+    @property
+    def wiring(self) -> Wiring:
+        visible = self.env.get("CUDA_VISIBLE_DEVICES", "")
+        hcas = frozenset(self.hcas)
+        return Wiring(self.gpus_per_node, visible, hcas, self.nics, self.network, self.gpu_direct)
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

@@ -70,6 +70,17 @@ class Target(NamedTuple):
     rail: str = ""
 
 
+class Wiring(NamedTuple):
+    """The hardware that a probe was told to use on each node, and the path that it had to show."""
+
+    gpus: int
+    visible_gpus: str
+    hcas: frozenset[str]
+    nics: int | None
+    network: str
+    gpu_direct: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Judgement:
     verdict: Verdict
@@ -96,6 +107,9 @@ class Run(NamedTuple):
     judgement: Judgement
     nccl_version: str = ""
     image: str = ""
+    # These two are None unless we launched it. Jobs are numbered in the order that they were made.
+    job_id: int | None = None
+    wiring: Wiring | None = None
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -116,5 +130,4 @@ class RunDetail:
     command: Mapping[str, Any] = field(default_factory=dict)  # the Measurement, if we launched it
     log_id: int | None = None
     log_position: int = 0  # which run of the log this is
-    job_id: int | None = None
     problem: str | None = None  # what went wrong with the Job, which the log cannot tell

@@ -10,6 +10,8 @@ SHARED = frozenset({Kind.LEAF, Kind.RAIL, Kind.FLEET})
 
 RECOVERED = "recovered"
 SUPERSEDED = "superseded"
+NODE_DELETED = "node_deleted"
+RAIL_REMOVED = "rail_removed"
 
 
 def subject_of(probes: Iterable[str], name: str) -> str:
@@ -29,6 +31,11 @@ def covers(finding: Finding, target: Target) -> bool:
         and finding.rail in ("", target.rail)
         and target.probe in (probes_of(finding) or [target.probe])
     )
+
+
+def shows_a_fault(finding: Finding) -> bool:
+    """False for a node that could not be tested, of which nothing is known to be wrong."""
+    return finding.origin is not Origin.JOIN
 
 
 def by_node(findings: Iterable[Finding]) -> dict[str, list[Finding]]:

@@ -15,3 +15,14 @@ class Sight(NamedTuple):
     why: str = ""  # empty if it saw every node
     # The ports that are down now, as node and rail. None if it could not tell. Never stored.
     down: frozenset[tuple[str, str]] | None = None
+    # The blind nodes of pools that it has shown before. For the others, nothing is set up.
+    lost: frozenset[str] = frozenset()
+
+
+class Watch(NamedTuple):
+    """What one source means for a cell's proof now."""
+
+    name: str
+    why: str  # it cannot see some or all nodes; empty if it sees them all
+    unread: frozenset[str] | None = frozenset()  # the nodes whose proof waits for it; None for all
+    read_until: datetime | None = None  # None if no proof waits for it

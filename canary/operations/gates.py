@@ -17,6 +17,7 @@ from canary.model.nodes import Node
 from canary.operations import Tell
 from canary.operations.probing import probe_and_act, tell_of_step
 from canary.planning.selection import Selection
+from canary.signals.watching import catch_up
 from canary.site import Site
 
 
@@ -24,6 +25,8 @@ def gate_cell(
     site: Site, cell: str, nodes: Sequence[Node] | None, why_none: str = "", *, polled: bool = False
 ) -> Decision:
     """The decision on the stored evidence. If `polled`, the same answer is not recorded again."""
+    if not polled:  # A poller asks the scheduler, which reads them itself.
+        catch_up(site, [node for node in nodes or () if node.cell == cell], to_the_second=True)
     return gates.record(site, gates.decide_cell(site, cell, nodes, why_none), unless_same=polled)
 
 

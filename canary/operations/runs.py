@@ -62,7 +62,7 @@ class ShownRun(NamedTuple):
 def show_run(site: Site, run_id: int) -> ShownRun:
     with site.store.read() as connection:
         detail = _detail(connection, run_id)
-        launched = jobs.launched(connection, detail.job_id)
+        launched = jobs.launched(connection, detail.run.job_id)
         earlier = runs.earlier_verdicts(connection, run_id)
         gpus = readings.of_run(connection, detail.run)
     sizes = [row.size_bytes for row in judged_rows(detail.rows)]
@@ -86,7 +86,7 @@ def run_text(site: Site, run_id: int, *, manifest: bool) -> RunText:
     """A run's raw log, or the manifest of its Job."""
     with site.store.read() as connection:
         detail = _detail(connection, run_id)
-        launched = jobs.launched(connection, detail.job_id)
+        launched = jobs.launched(connection, detail.run.job_id)
         log_id = (launched.manifest_id if launched else None) if manifest else detail.log_id
         text = logs.text_of(connection, log_id)
     kind = "manifest" if manifest else "log"

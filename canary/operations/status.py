@@ -1,5 +1,6 @@
 """Coverage and open findings: what is known to be bad, and how much is known at all."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -16,8 +17,9 @@ from canary.gates.survey import CellSurvey, survey
 from canary.gpu_health import readings
 from canary.model.findings import Finding, Waiver
 from canary.model.nodes import Node
-from canary.model.scope import BLAMING, by_node, covers
+from canary.model.scope import BLAMING, by_node, covers, shows_a_fault
 from canary.probes.kinds import targets_of
+from canary.proof.rules import INGESTED, UNPROVEN
 from canary.site import Site
 from canary.store import findings, runs
 
@@ -29,12 +31,13 @@ class Coverage(NamedTuple):
 
     cell: str
     nodes: int
-    covered: int  # a fresh pass for all that a sweep measures
+    covered: int  # with proof for all that a sweep measures
     failing: int  # blamed, or with a failure that no pass has answered
-    stale: int  # its passes are old, or voided
-    untested: int  # something has never passed
+    stale: int  # its passes are old or void, or a source of signals cannot see it
+    untested: int  # something has never had a pass that could be proof
     busy: int | None  # None with no inventory
     oldest_evidence: datetime | None
+    unproven: int  # of the untested, those whose passes were ingested or do not show their path
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,38 +129,43 @@ def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = N
 
 def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: CellSurvey) -> Coverage:
     by_name: dict[str, list[Evidence]] = {}
-    for node in members or [Node(name, "", cell) for name in seen.measured]:
-        if members:
-            targets = list(targets_of(site.config.pool(node.pool), node.name))
-        else:
-            targets = [record.target for record in seen.port_histories.records_of(node.name)]
-        by_name[node.name] = [seen.examiner.evidence(node, target) for target in targets]
+    if members is None or not (members or seen.strays):
+        for name in seen.measured:
+            tried = (record.target for record in seen.port_histories.records_of(name))
+            # With no inventory, nothing says that a probe which never passed was meant to.
+            found = (seen.examiner.evidence(target, None) for target in tried)
+            by_name[name] = [each for each in found if each.gap != gaps.UNTESTED]
+    else:
+        by_name = {name: [] for name in seen.strays}
+        for node in members:
+            targets = targets_of(site.config.pool(node.pool), node.name)
+            by_name[node.name] = [seen.examiner.evidence(target, node) for target in targets]
 
-    blamed = by_node(finding for finding in seen.findings if finding.kind in BLAMING)
-    fresh_since = site.clock.now() - site.config.gates.fresh_for
-    failing = stale = untested = 0
-    passed_at = []
+    blamed = by_node(f for f in seen.findings if f.kind in BLAMING and shows_a_fault(f))
+    counts: Counter[str] = Counter()
     for name, evidence in by_name.items():
-        # With no inventory, nothing says that a probe which never passed was meant to.
-        expected = evidence if members else [e for e in evidence if e.gap != gaps.UNTESTED]
-        missing = {each.gap for each in expected}
-        times = [e.measurement.at for e in evidence if e.measurement and e.gap not in _NO_PASS]
-        passed_at += times
-        if name in blamed or missing & {gaps.FAILED, gaps.IN_DOUBT, gaps.UNDER_BASELINE}:
-            failing += 1
-        elif not expected or gaps.UNTESTED in missing or (members and gaps.UNPROVEN in missing):
-            untested += 1
-        elif gaps.VOIDED in missing or min(times) < fresh_since:
-            stale += 1
+        missing = {each.gap for each in evidence} - {None}
+        if name in blamed or missing & {gaps.FAILED, gaps.IN_DOUBT, *gaps.TOO_SLOW}:
+            counts["failing"] += 1
+        elif not evidence or gaps.UNTESTED in missing:
+            counts["untested"] += 1
+        elif missing & {INGESTED, UNPROVEN}:
+            counts.update(["untested", "unproven"])
+        else:
+            counts["stale" if missing else "covered"] += 1
+    passes = (
+        each for evidence in by_name.values() for each in evidence if each.gap not in _NO_PASS
+    )
     return Coverage(
         cell,
         len(by_name),
-        len(by_name) - failing - stale - untested,
-        failing,
-        stale,
-        untested,
-        sum(node.obstacle == "busy" for node in members) if members else None,
-        min(passed_at, default=None),
+        counts["covered"],
+        counts["failing"],
+        counts["stale"],
+        counts["untested"],
+        busy=sum(node.obstacle == "busy" for node in members) if members else None,
+        oldest_evidence=min((e.measurement.run.at for e in passes if e.measurement), default=None),
+        unproven=counts["unproven"],
     )
 
 

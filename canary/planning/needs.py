@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from canary.findings.rules import blame
 from canary.findings.rules.diagnosis import Diagnosis
-from canary.findings.rules.measurements import Measurement, Result, partners_in, voided_by
+from canary.findings.rules.measurements import Measurement, Result, partners_in
 from canary.findings.rules.port_histories import Record
-from canary.model.findings import Event, Finding, Kind, Origin
+from canary.model.findings import Finding, Kind, Origin
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Node
 from canary.model.runs import Target, Verdict, worst
 from canary.model.scope import BLAMING, SHARED, by_node, covers
 from canary.probes.kinds import in_groups
+from canary.proof.rules import Claim, Subjects, follows
 
 ROUNDS = 4
 CANNOT_TELL = "cannot_tell"
@@ -54,19 +55,17 @@ class Need:
 
 
 class Assessor:
-    def __init__(self, diagnosis: Diagnosis, events: Iterable[Event]) -> None:
+    def __init__(self, diagnosis: Diagnosis, subjects: Subjects) -> None:
         self._port_histories = diagnosis.port_histories
         self._findings = by_node(diagnosis.open)
-        self._events: dict[str, list[Event]] = {}
-        for event in events:
-            self._events.setdefault(event.node, []).append(event)
+        self._subjects = subjects
 
     def assess(self, request: Request, node: Node, target: Target) -> Conclusion | Need:
         record = self._port_histories.record(target)
         if record is None:
             return Need(target)
-        own = self._since(request, node, record.results)
-        ignored = self._since(request, node, record.ignored)
+        own = self._since(request, node, target, record.results)
+        ignored = self._since(request, node, target, record.ignored)
         step = self._next(request, record, own, ignored)
         if isinstance(step, Conclusion) or not ignored:
             return step
@@ -94,8 +93,8 @@ class Assessor:
         # A blamed target explains its own failures, but not those that count against a partner.
         blamed = bool(self._covering(target, BLAMING))
         for failure in [m for m in record.ignored if m.failed] if blamed else record.failures:
-            for end in record.series.ends(failure) if failure.at >= request.created_at else ():
-                since = [m for m in (*end.results, *end.ignored) if m.at >= request.created_at]
+            for end in record.series.ends(failure) if _answers(failure, request) else ():
+                since = [m for m in (*end.results, *end.ignored) if _answers(m, request)]
                 if (
                     end is not record
                     and len(since) < ROUNDS
@@ -116,15 +115,13 @@ class Assessor:
                     )
 
     def _since(
-        self, request: Request, node: Node, measurements: Sequence[Measurement]
+        self, request: Request, node: Node, target: Target, measurements: Sequence[Measurement]
     ) -> list[Measurement]:
-        events = self._events.get(node.name, ())
         return [
             m
             for m in measurements
-            if m.at >= request.created_at
-            and not m.ingested
-            and (m.result is Result.VOID or not voided_by(m, node, events))
+            if _answers(m, request)
+            and (m.result is Result.VOID or not self._subjects.outdated(Claim(m.run, target, node)))
         ]
 
     def _covering(self, target: Target, kinds: Iterable[Kind]) -> list[Finding]:
@@ -185,7 +182,7 @@ class Assessor:
 
         in_a_row = sum(1 for _ in takewhile(lambda m: m.failed, reversed(own)))
         hopeless = in_a_row >= ROUNDS - 1 and not blame.controlled(record.series, failures[0])
-        inherited = record.unexplained_failures[0].at < request.created_at
+        inherited = not _answers(record.unexplained_failures[0], request)
         spent = [*own, *lost] if inherited else _episode([*own, *lost])
         if len(spent) >= ROUNDS or (shared and hopeless):
             return otherwise
@@ -254,7 +251,7 @@ class Assessor:
             for record in self._port_histories.records_of(node)
             if record.series.probe == probe
             for m in (*record.results, *record.ignored)
-            if m.at >= request.created_at
+            if _answers(m, request)
         ]
         rounds, nodes, rails = 0, set[str](), set[str]()
         for measurement in sorted(measurements, key=lambda m: m.run.id):
@@ -262,6 +259,12 @@ class Assessor:
                 rounds, nodes, rails = rounds + 1, set(measurement.nodes), set()
             rails.add(measurement.run.rail)
         return rounds
+
+
+def _answers(measurement: Measurement, request: Request) -> bool:
+    """True if we launched it after the request was made."""
+    run = measurement.run
+    return not measurement.ingested and follows(run, request.after_job, request.created_at)
 
 
 def _must_show_itself_good(partner: Record, suspect: Record, failure: Measurement) -> bool:

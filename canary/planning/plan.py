@@ -19,6 +19,7 @@ from canary.planning.needs import CANNOT_TELL, NO_PARTNER, Assessor, Conclusion,
 from canary.planning.pairing import Matchmaker, Wants
 from canary.probes.kind import Shape
 from canary.probes.kinds import in_groups, shape_of, targets_of
+from canary.proof.rules import Subjects
 
 # Why a request waits, besides its node's obstacle and `no_partner`.
 RUNNING = "running"
@@ -74,7 +75,7 @@ def plan_after(
 ) -> Plan:
     result = Plan()
     by_name = {node.name: node for node in nodes}
-    assessor = Assessor(diagnosis, events)
+    assessor = Assessor(diagnosis, Subjects(config, events))
     unfinished: list[_Progress] = []
     for request in sorted(requests, key=lambda request: request.trigger.priority):
         node = by_name.get(request.node)

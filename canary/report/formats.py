@@ -15,6 +15,7 @@ _STANDINGS = {
     Standing.BLAMED: "a finding blames it",
     Standing.DOUBTED: "failed, or named in a shared finding",
     Standing.STALE: "its pass no longer counts",
+    Standing.UNPROVEN: "its pass is no proof: we did not launch it, or it does not show its path",
     Standing.UNTESTED: "untested",
 }
 

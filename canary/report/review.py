@@ -101,7 +101,7 @@ def cell_heat_map(site: Site, cell: str, inventory: Inventory, seen: CellSurvey)
             leaf = max((record.leaf for record in own), default="")
             expected = {Target(name, probe, rail) for sku, probe, rail in columns if sku in skus}
             targets[replace(node, leaf=leaf)] = sorted(expected)
-    return heat_map(targets, seen.port_histories, seen.examiner, seen.findings, seen.baselines)
+    return heat_map(targets, seen.examiner, seen.findings)
 
 
 def flaps(site: Site, nodes: Iterable[str], since: datetime) -> list[Event]:

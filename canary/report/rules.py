@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from canary.findings.rules.port_histories import PortHistories
 from canary.gates.rules import evidence as gaps
 from canary.gates.rules.evidence import Examiner
-from canary.model.baselines import Baseline
 from canary.model.findings import Finding
 from canary.model.nodes import Node
-from canary.model.runs import Run, SeriesKey, Target, Verdict
-from canary.model.scope import BLAMING, by_node, covers
+from canary.model.runs import Run, Target, Verdict
+from canary.model.scope import BLAMING, by_node, covers, shows_a_fault
 from canary.probes.kinds import shape_of
+from canary.proof import rules as proof
 
 
 class Standing(StrEnum):
@@ -23,6 +22,7 @@ class Standing(StrEnum):
     BLAMED = "blamed"
     DOUBTED = "doubted"  # it failed, or a finding names it among others
     STALE = "stale"  # its pass is old, or void after a reboot, a flap or a new driver
+    UNPROVEN = "unproven"  # it passed in a log from elsewhere
     UNTESTED = "untested"
 
 
@@ -50,27 +50,30 @@ class HeatMap:
 
 _STANDING = {
     None: Standing.PASSED,
-    gaps.UNPROVEN: Standing.PASSED,
-    gaps.STALE: Standing.STALE,
-    gaps.VOIDED: Standing.STALE,
+    proof.INGESTED: Standing.UNPROVEN,
+    proof.UNPROVEN: Standing.UNPROVEN,
+    proof.STALE: Standing.STALE,
+    proof.VOIDED: Standing.STALE,
+    proof.UNWATCHED: Standing.STALE,
     gaps.UNTESTED: Standing.UNTESTED,
 }
 
 
 def heat_map(
     targets: Mapping[Node, Sequence[Target]],
-    port_histories: PortHistories,
     examiner: Examiner,
     findings: Sequence[Finding],
-    baselines: Mapping[SeriesKey, Baseline],
 ) -> HeatMap:
-    named = by_node(findings)
+    """A node of no pool is known from the store alone."""
+    port_histories, baselines = examiner.port_histories, examiner.rule.baselines
+    named = by_node(filter(shows_a_fault, findings))
 
     def tile(node: Node, target: Target) -> Tile:
-        evidence, record = examiner.evidence(node, target), port_histories.record(target)
+        evidence = examiner.evidence(target, node if node.pool else None)
+        record = port_histories.record(target)
         standing = _STANDING.get(evidence.gap, Standing.DOUBTED)
         measurement = evidence.measurement
-        if standing is Standing.PASSED and measurement and examiner.is_old(measurement):
+        if standing is Standing.UNPROVEN and measurement and examiner.rule.is_old(measurement.run):
             standing = Standing.STALE  # an unproven pass ages too
         run = measurement.run if measurement and standing is not Standing.UNTESTED else None
         if about := [finding for finding in named.get(node.name, ()) if covers(finding, target)]:
@@ -90,7 +93,7 @@ def heat_map(
     leaves: dict[str, dict[str, list[Tile | None]]] = defaultdict(dict)
     for node in sorted(targets, key=lambda node: (natural(node.leaf), natural(node.name))):
         row = (Target(node.name, *column) for column in columns)
-        leaves[node.leaf][node.name] = [tile(node, m) if m in targets[node] else None for m in row]
+        leaves[node.leaf][node.name] = [tile(node, t) if t in targets[node] else None for t in row]
     return HeatMap(columns, dict(leaves))
 
 

@@ -5,7 +5,6 @@ appear, whose names Kubernetes and the configuration confine to characters that 
 """
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from canary.config.site import Config
@@ -19,8 +18,6 @@ PREFIX = "nccl_canary_"
 _BUSBW = PREFIX + "busbw_bytes_per_second"
 _FLOOR = PREFIX + "busbw_floor_ratio"
 _BASELINE = PREFIX + "busbw_baseline_ratio"
-_AGE = PREFIX + "evidence_age_seconds"
-_AGE_HELP = "The age of the node's stalest result; +Inf if anything was never measured."
 _HELP = {
     _BUSBW: "busbw of the newest run that passed or failed.",
     _FLOOR: "That busbw over the efficiency floor.",
@@ -31,8 +28,6 @@ _HELP = {
 class _NodeSeries(NamedTuple):
     place: tuple[str, str]  # cell and pool
     lines: tuple[bytes, ...]  # for each of the three metrics
-    age_series: str
-    oldest: int | None  # its stalest target's time, in Unix seconds; None if one has none
 
 
 class BandwidthSeries:
@@ -61,26 +56,18 @@ class BandwidthSeries:
             results = newest.results(connection, [node.name for node in some])
             self._kept |= {n.name: self._write(n, results.get(n.name, ())) for n in some}
 
-    def text(self, now: datetime) -> list[bytes]:
-        seconds = int(now.timestamp())
-        ages = (
-            f"{kept.age_series} {'+Inf' if kept.oldest is None else seconds - kept.oldest}\n"
-            for kept in self._kept.values()
-        )
-        parts = [_heading(_AGE, _AGE_HELP), "".join(ages).encode()]
+    def text(self) -> list[bytes]:
+        parts = []
         for index, (name, about) in enumerate(_HELP.items()):
-            parts.append(_heading(name, about))
+            parts.append(heading(name, about))
             parts += [kept.lines[index] for kept in self._kept.values()]
         return parts
 
     def _write(self, node: Node, results: Iterable[newest.NewestResult]) -> _NodeSeries:
-        due, times = self._due[node.pool], []
+        due = self._due[node.pool]
         speeds = floors = baselines = ""
-        for probe, rail, at, busbw, floor, baseline in results:
-            if (probe, rail) not in due:
-                continue
-            times.append(at)
-            if busbw is None:
+        for probe, rail, _, busbw, floor, baseline in results:
+            if (probe, rail) not in due or busbw is None:
                 continue
             labels = f'{{cell="{node.cell}",node="{node.name}",probe="{probe}",rail="{rail}"}}'
             speeds += f"{_BUSBW}{labels} {busbw * 1e9:.5g}\n"
@@ -88,11 +75,9 @@ class BandwidthSeries:
                 floors += f"{_FLOOR}{labels} {busbw / floor:.4f}\n"
             if baseline:
                 baselines += f"{_BASELINE}{labels} {busbw / baseline:.4f}\n"
-        oldest = min(times) if due and len(times) == len(due) else None
         lines = (speeds.encode(), floors.encode(), baselines.encode())
-        age_series = f'{_AGE}{{cell="{node.cell}",node="{node.name}"}}'
-        return _NodeSeries((node.cell, node.pool), lines, age_series, oldest)
+        return _NodeSeries((node.cell, node.pool), lines)
 
 
-def _heading(name: str, about: str) -> bytes:
+def heading(name: str, about: str) -> bytes:
     return f"# HELP {name} {about}\n# TYPE {name} gauge\n".encode()

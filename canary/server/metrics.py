@@ -15,6 +15,7 @@ from canary.model.jobs import Trigger
 from canary.model.nodes import Node
 from canary.model.sight import FLAPS
 from canary.server.bandwidth_series import PREFIX, BandwidthSeries
+from canary.server.proof_series import ProofSeries
 from canary.server.service import Service
 from canary.store import drift, jobs, nights, queue, settings
 from canary.store.database import Connection
@@ -32,6 +33,7 @@ class MetricsPage:
         self._service, self._site = service, service.site
         self._lock = threading.Lock()
         self._bandwidths = BandwidthSeries(self._site.config)
+        self._proofs = ProofSeries(self._site)
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -40,7 +42,7 @@ class MetricsPage:
         with self._lock:
             page = [generate_latest(self._registry)]
             if self._service.parts.works("metrics"):
-                page += self._bandwidths.text(self._site.clock.now())
+                page += self._proofs.text(self._site.clock.now()) + self._bandwidths.text()
             return page
 
     def collect(self) -> Iterator[Metric]:
@@ -74,6 +76,7 @@ class MetricsPage:
         with self._site.store.read() as connection:
             self._bandwidths.refresh(connection, nodes)
             yield from self._work(connection, cells)
+        self._proofs.refresh(nodes)
         found = standing(self._site)
         counts = Counter(finding.cell for finding in found)
         yield _by_cell("findings", "Findings that are open and not waived.", cells, counts)

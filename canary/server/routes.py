@@ -79,6 +79,7 @@ class _Handlers:
             nodes = self._service.fleet.nodes()
             if all(node.cell != cell for node in nodes):
                 raise UsageError(f"The pools have no cell named {cell!r}", "See /api/v1/status.")
+            self._service.remember_cells()
             return _decision(gate_cell(self._site, cell, nodes, polled=True))
 
     def node_gate(self, request: Request) -> Response:

@@ -21,10 +21,11 @@ from canary.enforce.acting import act
 from canary.enforce.admission import Admission
 from canary.enforce.gpu_faults import quarantine_after_xids
 from canary.errors import ClusterError, StoreError
+from canary.findings.membership import remember_cells
 from canary.gates import scheduler_state
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.model.findings import Finding
-from canary.model.jobs import Request
+from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Node
 from canary.model.runs import Source, Verdict
 from canary.model.sight import FLAPS, SILICON, Sight
@@ -46,6 +47,7 @@ _BUSY_S = 0.25
 _PLANNING_S = 0.5
 _GATHER_S = 0.05  # lets a burst of changes make one round
 _STUCK_S = 600.0
+_CELLS_S = 300.0
 _REPORT_EVERY = timedelta(seconds=15)
 _RETRY_EVERY = timedelta(seconds=30)
 _CLAIM_EVERY = timedelta(minutes=1)
@@ -72,6 +74,8 @@ class Service:
         self._nights = NightlySweep(site, self.fleet, Source.KUBERNETES)
         self._drift = DriftWatcher(site, Source.KUBERNETES)
         self._timetable = Timetable()
+        self._cells_seen: object = None
+        self._cells_due = 0.0
         self._lock = threading.Lock()
         self._settled: dict[str, Request] = {}  # each node's last, until the node shows it
         self._logged_findings: dict[int, Finding] | None = None
@@ -94,6 +98,14 @@ class Service:
         if not self.parts.works("joins"):
             why = self.parts.problems().get("joins", "The first round has not ended.")
             raise ClusterError("Joins and reboots have not been recorded", why)
+
+    def remember_cells(self) -> None:
+        view = self.fleet.view()
+        seen = view.names, {name: node.cell for name, node in view.members.items()}
+        # The view does not show a node of no pool being moved, so it is asked for now and then.
+        if seen != self._cells_seen or time.monotonic() > self._cells_due:
+            remember_cells(self.site, self._control, list(view.members.values()))
+            self._cells_seen, self._cells_due = seen, time.monotonic() + _CELLS_S
 
     def stop(self) -> None:
         """Ends `run`. Running probes are left for the next scheduler to adopt."""
@@ -167,8 +179,9 @@ class Service:
             self._timetable.hasten("acting")
         if tick.settled and not tick.active:
             self._timetable.hasten("night_end")
-        if any(run.verdict is Verdict.FAIL for run in tick.runs):
-            for name in self._sources:  # One of them may know why.
+        joined = any(request.trigger is Trigger.JOIN for request in tick.settled)
+        if joined or any(run.verdict is Verdict.FAIL for run in tick.runs):
+            for name in self._sources:  # A start-up taint waits for them, or one may know why.
                 self._timetable.hasten(name)
 
     def _start_timetable(self) -> None:
@@ -180,6 +193,7 @@ class Service:
             ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
             ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
             ("acting", self._act, every(_RETRY_EVERY)),
+            ("cells", self.remember_cells, every(_RETRY_EVERY)),
             ("identity", self._claim_cluster, every(_CLAIM_EVERY)),
             ("store", self._report, every(_REPORT_EVERY)),
         ):
@@ -205,23 +219,25 @@ class Service:
 
     def _read(self, name: str) -> None:
         try:
-            sight = self._sources[name].read(self._recorded_nodes())
+            nodes = self._recorded_nodes()
+            sight = self._sources[name].read(nodes)
         except Exception as error:
             why = f"reading them failed: {scrub(str(error)):.300}"  # It is stored, and served.
             everyone = frozenset(node.name for node in self.fleet.last_known())
-            self._remember(name, Sight(self.site.clock.now(), None, everyone, why))
+            self._remember(name, Sight(self.site.clock.now(), None, everyone, why), ())
             raise
-        self._remember(name, sight)
+        self._remember(name, sight, nodes)
         if react := self._reactions.get(name):
             react(sight)
 
-    def _remember(self, name: str, sight: Sight) -> None:
+    def _remember(self, name: str, sight: Sight, nodes: Sequence[Node]) -> None:
         before, self.sights[name] = self.sights.get(name), sight
         if not before or before.why != sight.why:
             self._sources[name].log_change(name, before, sight)
             self._timetable.hasten("store")
         with self.site.store.write() as connection:
-            sights.put(connection, name, sight)
+            sights.put(connection, name, sight, nodes)
+        self._admission.look_again()
 
     def _retest_flapped_ports(self, sight: Sight) -> None:
         follow_flaps(self.site, self.fleet.view(), sight.down, Source.KUBERNETES)

@@ -14,13 +14,13 @@ from canary.model.triggers import KnownNode, Signal
 from canary.signals import EvidenceSource
 from canary.signals.rules import with_signal
 from canary.site import Site
-from canary.store import events, flapped_ports, known_nodes, queue, sights
+from canary.store import events, flapped_ports, known_nodes, queue, runs, sights
 from canary.telemetry.flaps import OF_PEERS, PortFinder, Reading, Rise, read_links, why_unseen
 from canary.telemetry.prometheus import PrometheusClient
 
 # Each reading reaches this far behind the last, for the sample before a rise and for late ones.
 _OVERLAP = timedelta(minutes=15)
-_FURTHEST_BACK = timedelta(hours=24)
+_DAY = timedelta(hours=24)
 # Prometheus may go on showing a series for five minutes after its last sample.
 _LONG_BLIND = _OVERLAP / 2
 
@@ -38,6 +38,7 @@ class FlapSource(EvidenceSource):
         self.configured = bool(config.prometheus) and any(p.has_network for p in config.pools)
         self._saved: set[tuple[str, str, str, datetime]] = set()
         self._blind_since: dict[str, datetime] = {}
+        self._is_new = True  # It does not know since when the stored blind nodes have been so.
 
     def read(self, nodes: Sequence[Node]) -> Sight:
         config, now = self._site.config, self._site.clock.now()
@@ -50,13 +51,11 @@ class FlapSource(EvidenceSource):
             if config.flaps.webhook_token_file:
                 why += " Until then only Alertmanager's word is heard."
             return Sight(now, None, everyone, why, frozenset())
-        with self._site.store.read() as connection:
-            last = sights.get(connection, FLAPS)
-        behind = now - ((last and last.read_until) or now)
-        back = _OVERLAP + min(max(behind, timedelta(0)), _FURTHEST_BACK)
         try:
             with PrometheusClient(config.prometheus) as client:
-                reading = read_links(client, config, networked, now, back)
+                reading = self._read_since(
+                    client, networked, self._unread_since(networked, now), now
+                )
                 if not reading.warnings:
                     self._read_gaps(client, networked, reading, now)
         except TelemetryError as error:
@@ -73,6 +72,31 @@ class FlapSource(EvidenceSource):
             why = f"{len(blind)} of {len(networked)} nodes, such as {first.name}. {cause}"
         return Sight(now, now, blind, why, frozenset(reading.down))
 
+    def _unread_since(self, nodes: Sequence[Node], now: datetime) -> datetime:
+        """The end of the last reading. Before any, flaps matter from the first run on."""
+        starts = [now]
+        with self._site.store.read() as connection:
+            for cell in {node.cell for node in nodes}:
+                last = sights.get(connection, FLAPS, cell)
+                starts.append((last and last.read_until) or runs.first_at(connection, cell) or now)
+                for name in last.lost if last and self._is_new else ():
+                    self._blind_since[name] = now - self._site.config.gates.fresh_for
+        self._is_new = False
+        return min(starts)
+
+    def _read_since(
+        self, client: PrometheusClient, nodes: Sequence[Node], start: datetime, now: datetime
+    ) -> Reading:
+        """A day at a time, as far back as a pass can count."""
+        config, end = self._site.config, now
+        start = max(start, now - config.gates.fresh_for)
+        reading = read_links(client, config, nodes, end, _OVERLAP + min(end - start, _DAY))
+        while (end := end - _DAY) > start:
+            earlier = read_links(client, config, nodes, end, _OVERLAP + min(end - start, _DAY))
+            reading.rises += earlier.rises
+            reading.warnings += earlier.warnings
+        return reading
+
     def _read_gaps(
         self, client: PrometheusClient, nodes: Sequence[Node], reading: Reading, now: datetime
     ) -> None:
@@ -81,8 +105,9 @@ class FlapSource(EvidenceSource):
         self._blind_since = {node.name: before.get(node.name, now) for node in reading.unseen}
         gaps = {name: now - at for name, at in before.items() if now - at > _LONG_BLIND}
         if returned := [n for n in nodes if n.name in gaps and n.name not in self._blind_since]:
-            back = _OVERLAP + min(max(gaps[node.name] for node in returned), _FURTHEST_BACK)
-            further = read_links(client, self._site.config, returned, now, back)
+            # In one piece, since the rise lies between the samples on either side of the gap.
+            back = min(max(gaps[node.name] for node in returned), self._site.config.gates.fresh_for)
+            further = read_links(client, self._site.config, returned, now, _OVERLAP + back)
             reading.rises += further.rises
             reading.warnings += further.warnings
 
@@ -92,7 +117,7 @@ def hear(site: Site, alerts: Iterable[Alert], nodes: Sequence[Node]) -> int:
     finder, now = PortFinder(site.config, nodes), site.clock.now()
     rises, keys = [], []
     for fingerprint, starts_at, labels in alerts:
-        if starts_at > now - _FURTHEST_BACK and (port := finder.port(labels, efa=True)):
+        if starts_at > now - _DAY and (port := finder.port(labels, efa=True)):
             at = min(starts_at, now)
             flaps = 0.0 if site.config.pool(port[0].pool).is_efa else 1.0
             rises.append(Rise(*port, f"alert:{labels.get('alertname', ''):.100}", at, at, 0, flaps))
@@ -127,6 +152,8 @@ def _save(site: Site, rises: Sequence[Rise], keys: Sequence[str] = ()) -> int:
             ):
                 continue
             stored.setdefault(name, []).append(event)
+            if not _is_settled(rise.node, known.get(rise.node.name)):
+                continue  # It voids passes all the same, and a test of every rail is to come.
             port = ports.get(name)
             if port and port.batch and queue.supersede(connection, port.batch, now):
                 # Its test must wait for quiet again, and takes the node's other rails along.
@@ -156,12 +183,13 @@ def _is_same(rise: Rise, earlier: Event) -> bool:
     return same_count and abs(earlier.at - rise.at) <= rise.at - rise.after
 
 
+def _is_settled(node: Node, known: KnownNode | None) -> bool:
+    """True if the scheduler has seen the node's present boot through to its test."""
+    return bool(known and known.ready_at and known.boot_id == (node.boot_id or known.boot_id))
+
+
 def _is_part_of_booting(rise: Rise, known: KnownNode | None) -> bool:
-    """True if a reboot or a new driver explains it. Every rail is tested after those anyway."""
-    if (
-        known is None
-        or known.ready_at is None
-        or known.boot_id != (rise.node.boot_id or known.boot_id)
-    ):
-        return True
+    """True if it came before the test that followed a reboot or a new driver."""
+    if not (known and known.ready_at and _is_settled(rise.node, known)):
+        return False
     return rise.after < known.changed_at or rise.at <= known.ready_at

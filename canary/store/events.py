@@ -1,12 +1,15 @@
 """Reads and writes what happened to nodes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, false, or_, select
 
 from canary.model.findings import Event, EventKind
+from canary.model.jobs import Request
+from canary.model.runs import Run
+from canary.store import jobs
 from canary.store.lookup import rows_with
 from canary.store.schema.findings import events
 
@@ -16,8 +19,9 @@ def add(connection: Connection, event: Event) -> bool:
     if event.key and connection.scalar(select(events.c.id).where(events.c.key == event.key)):
         return False
     plain = {name: getattr(event, name) for name in ("at", "node", "rail", "subject", "key")}
+    order = {"after_job": jobs.newest(connection)}
     connection.execute(
-        events.insert(), {**plain, "kind": event.kind.value, "data": dict(event.data)}
+        events.insert(), {**plain, **order, "kind": event.kind.value, "data": dict(event.data)}
     )
     return True
 
@@ -27,11 +31,13 @@ def search(
     since: datetime | None = None,
     nodes: Collection[str] | None = None,
     kinds: Collection[EventKind] | None = None,
+    or_since_job: int | None = None,
 ) -> list[Event]:
-    """Oldest first."""
+    """Oldest first. `or_since_job` adds those stored after that Job, whatever their time."""
     query = select(events)
     if since is not None:
-        query = query.where(events.c.at >= since)
+        stored_later = false() if or_since_job is None else events.c.after_job >= or_since_job
+        query = query.where(or_(events.c.at >= since, stored_later))
     if kinds is not None:
         query = query.where(events.c.kind.in_([kind.value for kind in kinds]))
     if nodes is None:
@@ -40,3 +46,21 @@ def search(
         rows = rows_with(connection, query, events.c.node, nodes)
     found = [replace(Event(**row._asdict()), kind=EventKind(row.kind)) for row in rows]
     return sorted(found, key=lambda event: (event.at, event.id))
+
+
+def since_runs(connection: Connection, runs: Sequence[Run]) -> list[Event]:
+    """What has happened to these runs' nodes since the first of them, by the clock or the store."""
+    if not runs:
+        return []
+    first_job = min(filter(None, (run.job_id for run in runs)), default=None)
+    nodes = {state.name for run in runs for state in run.states}
+    return search(connection, min(run.at for run in runs), nodes, or_since_job=first_job)
+
+
+def since_request(
+    connection: Connection, request: Request, kinds: Collection[EventKind]
+) -> list[Event]:
+    """What was stored of its node after the first Job that could serve it was made."""
+    first_job = (request.after_job or 0) + 1
+    found = search(connection, request.created_at, [request.node], kinds, first_job)
+    return [event for event in found if event.after_job is None or event.after_job >= first_job]

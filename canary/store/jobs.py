@@ -86,6 +86,11 @@ def active(connection: Connection, source: Source) -> list[QueuedJob]:
     return sorted(map(_queued, connection.execute(query)), key=lambda queued: queued.id)
 
 
+def newest(connection: Connection) -> int:
+    """The last Job's id. Every Job with a higher one is made later, whatever the clocks say."""
+    return connection.scalar(select(func.max(jobs.c.id))) or 0
+
+
 def locks(connection: Connection) -> dict[str, int]:
     """The Job that holds each node."""
     return dict(connection.execute(select(node_locks.c.node, node_locks.c.job_id)).all())

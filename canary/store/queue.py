@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, func, select
 from canary.model.jobs import Request, Trigger
 from canary.model.runs import Source, Target, Verdict
 from canary.probes.kinds import KINDS
+from canary.store import jobs
 from canary.store.lookup import among, rows_with
 from canary.store.schema.queue import requests
 
@@ -23,6 +24,7 @@ def enqueue(connection: Connection, asked: Sequence[Request], source: Source) ->
         for batch in {request.batch for request in asked}
         for row in connection.execute(present.where(requests.c.batch == batch))
     }
+    after_job = jobs.newest(connection)
     rows = {
         (request.batch, request.node): {
             "batch": request.batch,
@@ -35,6 +37,8 @@ def enqueue(connection: Connection, asked: Sequence[Request], source: Source) ->
             "created_at": request.created_at,
             "deadline": request.deadline,
             "reasons": "",
+            "after_job": after_job,
+            "configuration": request.configuration,
         }
         for request in asked
         if (request.batch, request.node) not in seen
@@ -59,6 +63,12 @@ def open_requests(
         rows = connection.execute(select(requests).where(among(connection, requests.c.id, unseen)))
         found |= {(row.id, row.batch): _request(row) for row in rows}
     return [found[number, name] for number, name in keys]
+
+
+def batches_configured_otherwise(connection: Connection, configuration: str) -> set[str]:
+    """The open batches that only a process with another configuration may serve."""
+    other = requests.c.configuration.not_in(["", configuration])
+    return set(connection.scalars(select(requests.c.batch).where(_IS_OPEN, other).distinct()))
 
 
 def revision(connection: Connection, source: Source) -> tuple[Any, ...]:
@@ -142,4 +152,6 @@ def _request(row: Row[Any]) -> Request:
         Verdict(row.verdict) if row.verdict else None,
         tuple(row.reasons.split(",")) if row.reasons else (),
         row.finished_at,
+        row.after_job,
+        row.configuration,
     )

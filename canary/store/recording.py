@@ -129,7 +129,7 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
             "at": detail.run.at,
             "series_id": series_id[detail.run.key],
             "setup_id": setup_id[digest],
-            "job_id": detail.job_id,
+            "job_id": detail.run.job_id,
             "log_position": detail.log_position,
             "source": detail.run.source.value,
             "probe": detail.run.probe,

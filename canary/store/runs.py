@@ -1,7 +1,7 @@
 """Reads runs. No query here grows with the length of the history."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, func, select
 
+from canary.model.jobs import PlannedMeasurement, Request
 from canary.model.nodes import NodeState
 from canary.model.runs import (
     Judgement,
@@ -62,6 +63,11 @@ def cells_of(connection: Connection, cell: str | None = None) -> dict[str, str]:
     return dict(rows.all())
 
 
+def first_at(connection: Connection, cell: str) -> datetime | None:
+    at: datetime | None = connection.scalar(select(func.min(runs.c.at)).where(runs.c.cell == cell))
+    return at
+
+
 def last_measured(connection: Connection) -> dict[str, int]:
     """When each node last passed or failed anything, in Unix seconds."""
     query = select(targets.c.node, func.max(targets.c.last_at)).group_by(targets.c.node)
@@ -90,9 +96,12 @@ def search_ids(connection: Connection, where: RunFilter, limit: int | None = Non
     return list(connection.scalars(query))
 
 
-def launched_for(connection: Connection, wanted: Container[Target], since: datetime) -> list[Run]:
-    """The runs of these targets, whoever launched them, oldest first."""
-    launched = select(runs.c.id).where(runs.c.at >= since, runs.c.job_id.is_not(None))
+def launched_for(connection: Connection, requests: Sequence[Request]) -> list[Run]:
+    """The runs of these requests' targets since they were made, whoever launched them."""
+    wanted = {target for request in requests for target in request.targets}
+    if not wanted:
+        return []
+    launched = select(runs.c.id).where(runs.c.job_id > min(r.after_job or 0 for r in requests))
     return [
         run
         for run in by_ids(connection, connection.scalars(launched))
@@ -104,7 +113,7 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
     """Oldest first. An id that is not there is left out."""
     wanted = list(filter(could_be_id, run_ids))
     members: dict[int, list[int]] = defaultdict(list)
-    plain = ("id", "at", "source", "probe", "rail", "cell", "series_id", "setup_id")
+    plain = ("id", "at", "source", "probe", "rail", "cell", "series_id", "setup_id", "job_id")
     of_runs = select(*(runs.c[name] for name in (*plain, *_JUDGED, "proven")))
     of_nodes = select(run_nodes.c.run_id, run_nodes.c.state_id).order_by(*run_nodes.primary_key)
     rows = _rows_by_id(connection, of_runs, wanted)
@@ -119,8 +128,11 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
         row[0]: SeriesKey(*row[1:])
         for row in _rows_by_id(connection, select(series), {row[6] for row in rows})
     }
-    versions = select(setups.c.id, setups.c.nccl_version, setups.c.image)
-    software = {r[0]: r[1:] for r in _rows_by_id(connection, versions, {row[7] for row in rows})}
+    used = _rows_by_id(connection, select(setups), {row[7] for row in rows})
+    software = {row.id: (row.nccl_version, row.image) for row in used}
+    wiring = {
+        row.id: PlannedMeasurement.from_json(row.command).wiring for row in used if row.command
+    }
     judgement = cache(_judgement)  # Figures are rounded, so most runs share theirs with others.
     loaded = [
         Run(
@@ -134,8 +146,10 @@ def by_ids(connection: Connection, run_ids: Iterable[int]) -> list[Run]:
             keys[series_id],
             judgement(*judged),
             *software[setup_id],
+            job_id,
+            wiring.get(setup_id),
         )
-        for run_id, at, source, probe, rail, cell, series_id, setup_id, *judged in rows
+        for run_id, at, source, probe, rail, cell, series_id, setup_id, job_id, *judged in rows
     ]
     return sorted(loaded, key=lambda run: (run.at, run.id))
 
@@ -145,7 +159,7 @@ def details(connection: Connection, run_ids: Iterable[int]) -> list[RunDetail]:
     query = select(
         *(runs.c[name] for name in ("id", "sizes", "notes")),
         setups.c.command,
-        *(runs.c[name] for name in ("log_id", "log_position", "job_id", "problem")),
+        *(runs.c[name] for name in ("log_id", "log_position", "problem")),
     ).join_from(runs, setups)
     extra = {row[0]: row[1:] for row in _rows_by_id(connection, query, [r.id for r in loaded])}
     return [

@@ -20,3 +20,7 @@ def put(connection: Connection, name: str, value: Any) -> None:
     connection.execute(settings.delete().where(settings.c.name == name))
     if value is not None:
         connection.execute(settings.insert().values(name=name, value=value))
+
+
+def remove_under(connection: Connection, prefix: str) -> None:
+    connection.execute(settings.delete().where(settings.c.name.startswith(prefix, autoescape=True)))

@@ -1,10 +1,12 @@
-"""Each evidence source's last reading of the whole fleet, by the source's name."""
+"""Each evidence source's last reading of the whole fleet, and of cells that a command has read."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection
 
+from canary.model.nodes import Node
 from canary.model.sight import FLAPS, NOT_READ, SILICON, Sight
 from canary.store import settings
 
@@ -12,28 +14,55 @@ from canary.store import settings
 _REPEAT_AFTER = timedelta(minutes=1)
 
 
-def get(connection: Connection, name: str) -> Sight | None:
-    """None if it was never read. `read_until` is that of the last reading that succeeded."""
-    if not (stored := settings.get(connection, f"sight/{name}") or _from_0_1_0(connection, name)):
-        return None
+def get(connection: Connection, name: str, cell: str | None = None) -> Sight | None:
+    """The last reading of the fleet, or of the cell if that was stored since.
+
+    `read_until` is that of the last reading that succeeded.
+    """
+    stored = cell is not None and settings.get(connection, _key(name, cell))
+    stored = stored or settings.get(connection, _key(name)) or _from_0_1_0(connection, name)
+    return _sight(stored) if stored else None
+
+
+def _key(name: str, cell: str | None = None) -> str:
+    return f"sight/{name}" if cell is None else f"sight/{name}/{cell}"
+
+
+def _sight(stored: dict[str, Any]) -> Sight:
     read_until = stored.get("read_until")
     return Sight(
         datetime.fromisoformat(stored["at"]),
         datetime.fromisoformat(read_until) if read_until else None,
         frozenset(stored.get("blind", ())),
         stored["why"],
+        lost=frozenset(stored.get("lost", ())),
     )
 
 
-def put(connection: Connection, name: str, sight: Sight) -> None:
-    """Only for a reading of every node, since the next one starts from its `read_until`."""
-    if last := get(connection, name):
+def put(
+    connection: Connection,
+    name: str,
+    sight: Sight,
+    nodes: Sequence[Node] = (),
+    cell: str | None = None,
+) -> None:
+    """`nodes` are all of the fleet or of `cell`, since the next reading starts from this one."""
+    shown = set(settings.get(connection, f"pools_shown/{name}") or ())
+    if new := {node.pool for node in nodes if node.name not in sight.blind} - shown:
+        settings.put(connection, f"pools_shown/{name}", sorted(shown := shown | new))
+    if cell is None:
+        settings.remove_under(connection, _key(name, ""))
+    else:
+        sight = sight._replace(blind=sight.blind.intersection(node.name for node in nodes))
+    sight = sight._replace(lost=sight.blind.intersection(n.name for n in nodes if n.pool in shown))
+    if last := get(connection, name, cell):
         sight = sight._replace(read_until=sight.read_until or last.read_until, down=None)
         if last._replace(at=sight.at) == sight and abs(sight.at - last.at) < _REPEAT_AFTER:
             return
     read_until = sight.read_until and sight.read_until.isoformat()
     stored = {"at": sight.at.isoformat(), "read_until": read_until, "why": sight.why}
-    settings.put(connection, f"sight/{name}", stored | {"blind": sorted(sight.blind)})
+    names = {"blind": sorted(sight.blind), "lost": sorted(sight.lost)}
+    settings.put(connection, _key(name, cell), stored | names)
 
 
 def _from_0_1_0(connection: Connection, name: str) -> dict[str, Any] | None:

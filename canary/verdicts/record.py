@@ -46,13 +46,14 @@ def judge_outcome(
             probe=job.probe,
             measurement=measurement,
             problem=output.problem,
+            job_id=queued.id,
         )
         detail = judge(parsed, context, catalog, baselines)
         said = (scrub(output.detail),) if output.detail else ()
         judged.append(
             Judged(
                 recording.fingerprint(job.name, measurement.name),
-                replace(detail, job_id=queued.id, notes=(*said, *detail.notes)),
+                replace(detail, notes=(*said, *detail.notes)),
                 logs.pack(text, f"{job.name}/{measurement.name}") if text else None,
             )
         )
@@ -93,4 +94,5 @@ def context_of(detail: RunDetail) -> Context:
         probe=run.probe if measurement else None,
         measurement=measurement,
         problem=detail.problem,
+        job_id=run.job_id,
     )

@@ -96,9 +96,10 @@ def test_a_share_of_busy_nodes_may_stand_on_older_passes_but_never_on_none(make_
     cell.fill()
     decision = cell.decide()
     assert decision.decision == "open"
-    assert decision.notes == ("Busy, and standing on older passes: n0, n1.",)
+    assert decision.notes[0] == "Busy, and standing on older passes: n0, n1."
 
     cell.change(1, name="new")
+    cell.remember()
     assert cell.gaps() == everything_of("new", "untested")
 
 
@@ -181,7 +182,7 @@ def test_a_finding_of_any_origin_closes_the_gate_until_its_node_leaves(cell):
         findings.save(connection, flap)
     assert review(cell.site) == []
     assert cell.gaps() == {("open_finding", "n7", "a")}
-    del cell.cluster.members[7]
+    cell.delete("n7")
     assert cell.decide().decision == "open"
 
 

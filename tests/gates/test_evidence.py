@@ -4,9 +4,11 @@ from dataclasses import replace
 from datetime import timedelta
 
 from benchmarks.modelled_cell import ModelledCell
+from canary.catalog.catalog import load_catalog
 from canary.gates.rules.evidence import Examiner
 from canary.model.jobs import Assignment
 from canary.model.runs import RAIL, Target
+from canary.proof.rules import ProofRule, Subjects
 from canary.report.rules import Standing, heat_map
 
 WEEK = timedelta(days=7)
@@ -22,14 +24,19 @@ def cell_with_passes(count):
     return cell
 
 
+def examiner_of(cell, now):
+    rule = ProofRule(cell.config, load_catalog(), {}, Subjects(cell.config, []), (), now)
+    return Examiner(cell.review().port_histories, rule)
+
+
 def test_a_reboot_also_voids_an_older_pass_that_names_no_boot():
     cell = cell_with_passes(2)
     states = tuple(replace(node, boot_id="first").state for node in cell.nodes.values())
     cell.runs[1] = cell.runs[1]._replace(states=states)
-    examiner = Examiner(cell.review().port_histories, [], {}, WEEK, cell.now)
+    examiner = examiner_of(cell, cell.now)
 
     def gap(boot_id):
-        return examiner.evidence(replace(cell.nodes["n000"], boot_id=boot_id), PORT).gap
+        return examiner.evidence(PORT, replace(cell.nodes["n000"], boot_id=boot_id)).gap
 
     assert (gap("first"), gap("second")) == (None, "voided")
 
@@ -38,11 +45,10 @@ def test_a_pass_that_does_not_show_its_path_goes_stale_on_the_heat_map():
     cell = cell_with_passes(1)
     (run,) = cell.runs
     cell.runs = [run._replace(judgement=replace(run.judgement, proven=False))]
-    port_histories = cell.review().port_histories
 
     def standing(now):
-        examiner = Examiner(port_histories, [], {}, WEEK, now)
-        (tile,) = heat_map({cell.nodes["n000"]: [PORT]}, port_histories, examiner, [], {}).tiles
+        examiner = examiner_of(cell, now)
+        (tile,) = heat_map({cell.nodes["n000"]: [PORT]}, examiner, []).tiles
         return tile.standing
 
-    assert (standing(cell.now), standing(cell.now + WEEK)) == (Standing.PASSED, Standing.STALE)
+    assert (standing(cell.now), standing(cell.now + WEEK)) == (Standing.UNPROVEN, Standing.STALE)

@@ -9,12 +9,11 @@ import pytest
 from canary.enforce import admission
 from canary.model.decisions import Decision, Gate
 from canary.model.nodes import Taint
-from canary.model.runs import Source, Verdict
 from canary.model.sight import FLAPS
 from canary.server import routes
 from canary.server.service import Service
 from canary.signals import flaps
-from canary.store import flapped_ports, queue
+from canary.store import flapped_ports
 from canary.telemetry.flaps import LINK_DOWNED, Reading, Rise
 from canary.triggers.joins import JoinWatcher
 from tests.support.scheduling import SimulatedSite, read_fleet
@@ -35,9 +34,7 @@ def test_a_node_that_breaks_after_its_pass_keeps_the_start_up_taint(
     JoinWatcher(sim.site, sim.control).notice(sim.view)
     admitting = admission.Admission(sim.site, sim.control)
     admitting.advance(sim.view)
-    with sim.store.write() as connection:
-        (request,) = queue.open_requests(connection, Source.SIMULATED)
-        queue.finish(connection, request.id, Verdict.PASS, (), sim.clock.now())
+    sim.dispatch()
 
     sim.change("n0", obstacle=obstacle, obstacle_detail="Something has gone.")
     sim.clock.sleep(3600)

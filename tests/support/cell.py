@@ -8,8 +8,10 @@ import yaml
 from canary.baselines import approval
 from canary.config.site import Config
 from canary.dispatch.foreground import Errand, probe_now
+from canary.findings.membership import remember_cells
 from canary.gates import cell as gates
 from canary.launch.simulator.cluster import SimulatedCluster
+from canary.launch.simulator.control import SimulatedControl
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.nodes import Node
 from canary.probes.kinds import targets_of
@@ -69,3 +71,11 @@ class Cell:
 
     def wait(self, **duration):
         self.site.clock.sleep(timedelta(**duration).total_seconds())
+
+    def delete(self, name):
+        self.cluster.members = [node for node in self.cluster.members if node.name != name]
+        self.remember()
+
+    def remember(self):
+        control = SimulatedControl(self.cluster, self.site.config)
+        remember_cells(self.site, control, self.cluster.nodes())

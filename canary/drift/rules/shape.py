@@ -41,7 +41,7 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class LevelFit:
     fitted: Floats  # for every night, measured or not
     changes: tuple[Change, ...] = ()
 
@@ -52,9 +52,9 @@ def terms(days: Floats) -> Floats:
     return np.vstack([elapsed >= 0, np.maximum(elapsed, 0)])
 
 
-def fit(levels: Levels, all_days: Floats, minimum: Thresholds) -> Shape:
+def fit(levels: Levels, all_days: Floats, minimum: Thresholds) -> LevelFit:
     if not len(levels.night):
-        return Shape(np.zeros(len(all_days)))
+        return LevelFit(np.zeros(len(all_days)))
     keep = _without_lone_outliers(levels, minimum)
     night, level, support = levels.night[keep], levels.level[keep], levels.support[keep]
     days, weight = all_days[night], 1 / levels.error[keep]
@@ -73,7 +73,7 @@ def fit(levels: Levels, all_days: Floats, minimum: Thresholds) -> Shape:
         for piece in sorted(found, key=lambda piece: piece.first)
         if abs(piece.size) >= minimum.change
     ]
-    return Shape(np.interp(all_days, days, fitted), tuple(changes))
+    return LevelFit(np.interp(all_days, days, fitted), tuple(changes))
 
 
 def _without_lone_outliers(levels: Levels, minimum: Thresholds) -> Mask:

@@ -9,7 +9,7 @@ from canary.drift.rules.describe import describe
 from canary.drift.rules.nights import Levels, Nights
 from canary.drift.rules.robust import group_quantiles, median
 from canary.drift.rules.rollouts import Rollouts
-from canary.drift.rules.shape import Change, Shape, Thresholds, fit
+from canary.drift.rules.shape import Change, LevelFit, Thresholds, fit
 from canary.model.drift import Drift, DriftKind, Extent
 from canary.model.history import Floats, Mask
 
@@ -33,7 +33,7 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
         group_quantiles(nights.night[healthy], rollouts.effect[healthy], nights.count)
     )
 
-    def drifts_of(shape: Shape, beneath: Floats, rail: str) -> list[Drift]:
+    def drifts_of(shape: LevelFit, beneath: Floats, rail: str) -> list[Drift]:
         return [
             replace(
                 describe(
@@ -51,7 +51,7 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
 
     cell = _shape(nights, nights.levels(values, nights.everything, healthy), least)
     if not all(_is_on_most_rails(nights, values, healthy, change) for change in cell.changes):
-        cell = Shape(np.zeros(nights.count))
+        cell = LevelFit(np.zeros(nights.count))
     drifts = drifts_of(cell, by_rollouts, "")
     explained = cell.fitted[nights.night]
     residual = values - explained
@@ -63,14 +63,14 @@ def find(nights: Nights, rollouts: Rollouts, least: float) -> Wide:
     return Wide(drifts, explained + rollouts.effect)
 
 
-def _shape(nights: Nights, levels: Levels, least: float) -> Shape:
+def _shape(nights: Nights, levels: Levels, least: float) -> LevelFit:
     # With two groups a night, one port can move the level by as much as the ports differ.
     is_tiny = nights.width.max() > 1 and levels.support.max(initial=0) <= 2
     minimum = Thresholds(_CHI_SQUARED, _SUPPORT, least * (1.5 if is_tiny else 1))
     shape = fit(levels, nights.days, minimum)
     offset = _offset(nights, levels, float(shape.fitted[-1]), minimum)
     if offset and not any(c.size * offset.size > 0 and not c.recovered for c in shape.changes):
-        return Shape(shape.fitted, (offset, *shape.changes))
+        return LevelFit(shape.fitted, (offset, *shape.changes))
     return shape
 
 

@@ -1,17 +1,27 @@
 """One cell's runs and stored findings in; the findings to open, update and close out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from canary.config.site import Config
 from canary.findings.rules.advice import describe
 from canary.findings.rules.blame import SAME_STATE_WINDOW
-from canary.findings.rules.faults import find_faults
+from canary.findings.rules.faults import Fault, find_faults
 from canary.findings.rules.port_histories import PortHistories, Record
 from canary.model.findings import Finding, Kind, Origin
-from canary.model.runs import Run
-from canary.model.scope import BLAMING, RECOVERED, SHARED, SUPERSEDED, by_node, covers
+from canary.model.runs import Run, Target
+from canary.model.scope import (
+    BLAMING,
+    NODE_DELETED,
+    RAIL_REMOVED,
+    RECOVERED,
+    SHARED,
+    SUPERSEDED,
+    by_node,
+    covers,
+)
 
 
 @dataclass(slots=True)
@@ -23,24 +33,43 @@ class Diagnosis:
     closed: list[Finding] = field(default_factory=list)
 
 
+class Present(NamedTuple):
+    """What runs cannot tell. The planner, which stores no finding, goes without."""
+
+    proves: Callable[[Run, Target], bool] = lambda run, target: True  # the proof rule
+    exists: Callable[[str, str], bool] = lambda node, rail: True  # not deleted, nor its rail
+
+
 def diagnose(
-    cell: str, runs: Sequence[Run], findings: Sequence[Finding], config: Config, now: datetime
+    cell: str,
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    config: Config,
+    now: datetime,
+    present: Present | None = None,
 ) -> Diagnosis:
     """`runs` are oldest first. `findings` are the open ones, and those closed during the runs."""
-    diagnosis = _compare(cell, runs, findings, config, now)
+    diagnosis = _compare(cell, runs, findings, config, now, present or Present())
     if any(finding.closed_why == RECOVERED for finding in diagnosis.closed):
-        # A recovery spends failures, so look again: the next call must find nothing to change.
+        # A recovery drops failures, so look again: the next call must find nothing to change.
         gone = {finding.id: finding for finding in diagnosis.closed}
         closed = diagnosis.closed
-        diagnosis = diagnose(cell, runs, [gone.get(f.id, f) for f in findings], config, now)
+        diagnosis = diagnose(
+            cell, runs, [gone.get(f.id, f) for f in findings], config, now, present
+        )
         diagnosis.closed += closed
     return diagnosis
 
 
 def _compare(
-    cell: str, runs: Sequence[Run], findings: Sequence[Finding], config: Config, now: datetime
+    cell: str,
+    runs: Sequence[Run],
+    findings: Sequence[Finding],
+    config: Config,
+    now: datetime,
+    present: Present,
 ) -> Diagnosis:
-    port_histories = PortHistories(runs, findings, config.findings.passes_to_close)
+    port_histories = PortHistories(runs, findings, config)
     diagnosis = Diagnosis(port_histories)
     known: list[Finding] = []
     for finding in findings:
@@ -48,7 +77,11 @@ def _compare(
             ours = finding.origin is Origin.RUNS and finding.cell == cell
             (known if ours else diagnosis.open).append(finding)
     fewest_rails = min((len(pool.rails) for pool in config.pools if pool.rails), default=0)
-    faults = find_faults(port_histories, known, fewest_rails)
+    faults = [
+        replace(fault, nodes=nodes)
+        for fault in find_faults(port_histories, known, fewest_rails)
+        if (nodes := _remaining(fault, present))
+    ]
     fresh = {_identity(new): new for new in (describe(fault, cell, now) for fault in faults)}
 
     # A port that was blamed before its leaf or rail fell under suspicion gives way to that.
@@ -68,13 +101,19 @@ def _compare(
                 diagnosis.open.append(new)
             else:
                 diagnosis.open.append(old)
-        elif why := _why_closed(port_histories, old, standing, now):
+        elif why := _why_closed(port_histories, old, standing, now, present):
             diagnosis.closed.append(replace(old, closed_at=now, closed_why=why))
         else:
             diagnosis.open.append(old)
     diagnosis.opened = list(fresh.values())
     diagnosis.open += diagnosis.opened
     return diagnosis
+
+
+def _remaining(about: Fault | Finding, present: Present) -> tuple[str, ...]:
+    """Its nodes that still exist. A path needs them all."""
+    nodes = tuple(node for node in about.nodes if present.exists(node, about.rail))
+    return () if about.kind is Kind.PATH and nodes != about.nodes else nodes
 
 
 def _identity(finding: Finding) -> tuple[Kind, str, str]:
@@ -100,15 +139,27 @@ def _all_covered(
 
 
 def _why_closed(
-    port_histories: PortHistories, old: Finding, standing: dict[str, list[Finding]], now: datetime
+    port_histories: PortHistories,
+    old: Finding,
+    standing: dict[str, list[Finding]],
+    now: datetime,
+    present: Present,
 ) -> str | None:
-    records = port_histories.covered_by(old)
+    if not (remaining := _remaining(old, present)):
+        all_there = all(present.exists(node, "") for node in old.nodes)
+        return RAIL_REMOVED if all_there else NODE_DELETED
+    records = [record for record in port_histories.covered_by(old) if record.node in remaining]
     if not records:
         return None
+
+    def is_proven(record: Record) -> bool:
+        return record.good and present.proves(record.results[-1].run, record.target)
+
     if old.kind is Kind.PATH:
-        return _why_path_closed(port_histories, old, standing)
+        why = _why_path_closed(port_histories, old, standing)
+        return why if why != RECOVERED or all(map(is_proven, records)) else None
     if old.kind in BLAMING:
-        if all(record.cleared for record in records):
+        if all(record.cleared and is_proven(record) for record in records):
             return RECOVERED
         return SUPERSEDED if _all_covered(port_histories, old, standing) else None
 
@@ -118,7 +169,7 @@ def _why_closed(
         return SUPERSEDED if 2 * (taken_over + len(healthy)) > len(records) else None
     # Passes from before the failures that it rests on prove no repair.
     began = min(old.evidence, default=0)
-    proven = sum(record.results[-1].run.id > began for record in healthy)
+    proven = sum(record.results[-1].run.id > began and is_proven(record) for record in healthy)
     return RECOVERED if 2 * proven > len(records) else None
 
 

@@ -41,6 +41,9 @@ def find_faults(
         for record in port_histories.covered_by(finding)
         if record.failures and not record.cleared
     }
+    # What is left of a repaired leaf or rail awaits its retest, and is blamed for nothing new.
+    mended = [f for own in port_histories.recovered.values() for f in own if f.kind in SHARED]
+    wider = [*known, *{finding.id: finding for finding in mended}.values()]
     faults: list[Fault] = []
     # Groups come last, since a bad port explains its node's slow groups.
     for probe in sorted(KINDS, key=in_groups):
@@ -48,7 +51,7 @@ def find_faults(
             _excuse_groups(port_histories, faults, known, blamed)
         for series in port_histories.all_series.values():
             if series.probe == probe and series.failures:
-                faults += _series_faults(port_histories, series, chance, blamed, known)
+                faults += _series_faults(port_histories, series, chance, blamed, wider)
     return _merged(port_histories, faults, fewest_rails)
 
 
@@ -134,7 +137,8 @@ def _excuse_groups(
     corrupting = {node for nodes, corrupts in causes if corrupts for node in nodes}
     for series in port_histories.all_series.values():
         for measurement in series.failures if in_groups(series.probe) else ():
-            if (corrupting if measurement.corrupt else sick).intersection(measurement.nodes):
+            if named := (corrupting if measurement.corrupt else sick) & set(measurement.nodes):
+                port_histories.note_slowed_group(measurement, named)
                 for end in series.ends(measurement):
                     if end not in blamed:
                         end.excuse([measurement])

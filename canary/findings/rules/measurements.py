@@ -1,18 +1,19 @@
 """What one run says about the hardware that took part in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum
+from operator import attrgetter
 
-from canary.model.findings import VOIDS_EVIDENCE, Event
-from canary.model.nodes import Node
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import ALL_REDUCE, Run, Source, Verdict
 
 WRONG_VALUES = "wrong_values"
 # The table was finished, but its figure could not be judged.
 _UNJUDGED = frozenset({"no_reference", "sizes_too_small"})
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_JOB = attrgetter("job_id")
 
 
 class Result(Enum):
@@ -27,7 +28,7 @@ class Result(Enum):
 @dataclass(slots=True, eq=False)
 class Measurement:
     run: Run
-    at: datetime
+    at: datetime  # the run's, unless the store's order contradicts it
     nodes: tuple[str, ...]
     result: Result
     failed: bool
@@ -57,12 +58,30 @@ class Measurement:
         return self.run.source is Source.INGEST
 
 
-def measurement_of(run: Run) -> Measurement:
-    nodes = tuple([state.name for state in run.states])
-    if run.judgement.verdict is Verdict.PASS and run.key.collective == ALL_REDUCE:
-        return Measurement(run, run.at, nodes, Result.PASS, False)
-    result = _result(run)
-    return Measurement(run, run.at, nodes, result, result not in (Result.WORKS, Result.VOID))
+def in_order(runs: Sequence[Run]) -> list[Measurement]:
+    """The runs as measurements, oldest first by the store's order where a clock disagrees.
+
+    No run is later than a Job that was made after it was stored, so a clock that was fast, or a
+    misdated log, cannot put a pass after a newer failure.
+    """
+    times: dict[int, datetime] = {}
+    latest = _NEVER
+    for run in sorted(filter(_JOB, runs), key=_JOB, reverse=True):
+        times[run.id] = latest = min(run.at, latest)
+    latest = _NEVER
+    for run in sorted(runs, key=attrgetter("id"), reverse=True):
+        if run.job_id:
+            latest = min(times[run.id], latest)
+        else:
+            times[run.id] = min(run.at, latest)
+    return sorted((_measurement(run, times[run.id]) for run in runs), key=attrgetter("order"))
+
+
+def _measurement(run: Run, at: datetime) -> Measurement:
+    passed = run.verdict is Verdict.PASS and run.key.collective == ALL_REDUCE
+    result = Result.PASS if passed else _result(run)
+    failed = result not in (Result.PASS, Result.WORKS, Result.VOID)
+    return Measurement(run, at, run.nodes, result, failed)
 
 
 def _result(run: Run) -> Result:
@@ -86,24 +105,3 @@ def _result(run: Run) -> Result:
 
 def partners_in(measurements: Iterable[Measurement], node: str) -> set[str]:
     return {name for m in measurements for name in m.nodes} - {node}
-
-
-def voided_by(measurement: Measurement, node: Node, events: Iterable[Event]) -> str | None:
-    """Why the run no longer speaks for the node as it is now, given that node's events."""
-    state = measurement.run.states[measurement.nodes.index(node.name)]
-    if state.uid and node.uid:
-        if state.uid != node.uid:
-            return "replaced"
-    elif node.created_at and measurement.at < node.created_at:
-        return "replaced"
-    if state.boot_id and node.boot_id and state.boot_id != node.boot_id:
-        return "reboot"
-    if state.driver and node.driver and state.driver != node.driver:
-        return "driver_change"
-    for event in events:
-        if event.kind in VOIDS_EVIDENCE and event.at > measurement.at:
-            # A group's run uses every rail, so one rail's flap voids it too.
-            on_every_rail = len(measurement.nodes) > 1 and not measurement.run.rail
-            if not event.rail or event.rail == measurement.run.rail or on_every_rail:
-                return event.kind.value
-    return None

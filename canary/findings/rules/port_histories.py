@@ -5,15 +5,16 @@ that partners a suspect one, so that the partner stays known good, unless the su
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from canary.findings.rules.measurements import Measurement, Result, measurement_of, partners_in
+from canary.config.site import Config
+from canary.findings.rules.measurements import Measurement, Result, in_order, partners_in
 from canary.model.findings import Finding, Origin
 from canary.model.runs import Run, Target
-from canary.model.scope import RECOVERED, by_node, covers
+from canary.model.scope import RECOVERED, SHARED, by_node, covers
 from canary.probes.kind import Shape
 from canary.probes.kinds import KINDS, in_groups, shape_of
 
@@ -93,9 +94,10 @@ class Record:
         return bool(self.results) and self.results[-1].order > measurement.order
 
     def add(self, measurement: Measurement) -> None:
-        if measurement.result is Result.WORKS and any(
-            m.result is Result.SLOW for m in self.results
-        ):
+        weak = not measurement.failed and (
+            measurement.ingested or measurement.result is Result.WORKS
+        )
+        if weak and not all(self._can_answer(measurement, f) for f in self.failures):
             self.ignored.append(measurement)
             return
         self.results.append(measurement)
@@ -113,6 +115,12 @@ class Record:
     def count(self, failure: Measurement) -> None:
         self.ignored.remove(failure)
         self._replay(sorted([*self.results, failure], key=lambda m: m.order))
+
+    def _can_answer(self, success: Measurement, failure: Measurement) -> bool:
+        """False for a run of unknown speed after a slow one, or a log from elsewhere after ours."""
+        if success.result is Result.WORKS and failure.result is Result.SLOW:
+            return False
+        return failure.ingested or not success.ingested or self.series.accept_ingested
 
     def _replay(self, results: list[Measurement]) -> None:
         self.results, self.unexplained_failures = [], []
@@ -136,6 +144,7 @@ class Series:
     probe: str
     rail: str
     passes_to_close: int
+    accept_ingested: bool
     records: dict[str, Record] = field(default_factory=dict)
     successes: list[Measurement] = field(default_factory=list)
     failures: list[Measurement] = field(default_factory=list)
@@ -149,7 +158,7 @@ class Series:
         """How many nodes of each SKU it has. Not to be read while runs are still added."""
         return Counter(record.sku for record in self.records.values())
 
-    def add(self, measurement: Measurement) -> None:
+    def add(self, measurement: Measurement, known_suspects: Collection[str] = ()) -> None:
         records = self.records
         for node in measurement.nodes:
             if node not in records:
@@ -168,19 +177,21 @@ class Series:
                 or [end for end in ends if end.unexplained_failures]
                 or [end for end in ends if not end.passed_just_before(measurement)]
             )
-            counted = [end for end in ends if not suspects or end in suspects or not end.results]
+            counted = [end for end in ends if end.node in known_suspects] or [
+                end for end in ends if not suspects or end in suspects or not end.results
+            ]
         for end in ends:
             if end in counted:
                 end.add(measurement)
             else:
                 end.ignored.append(measurement)
 
-    def count_against_partners(self) -> None:
+    def count_against_partners(self, explained: Collection[Measurement]) -> None:
         """Once a failure's suspects have passed, it counts against their partner instead."""
         answered = [
             m
             for m in self.failures
-            if not any(m in end.unexplained_failures for end in self.ends(m))
+            if m not in explained and not any(m in end.unexplained_failures for end in self.ends(m))
         ]
         for measurement in answered:
             for end in self.ends(measurement):
@@ -192,32 +203,40 @@ class Series:
 
 
 class PortHistories:
-    def __init__(
-        self, runs: Sequence[Run], findings: Iterable[Finding], passes_to_close: int
-    ) -> None:
-        """`runs` are oldest first. The failures of a recovered finding are left out."""
+    def __init__(self, runs: Sequence[Run], findings: Iterable[Finding], config: Config) -> None:
+        """A failure that a recovered finding explains stays only for ports with no pass since."""
         self.all_series: dict[tuple[str, str], Series] = {}
-        self.recovered = by_node(
-            finding
-            for finding in findings
-            if finding.origin is Origin.RUNS and finding.closed_why == RECOVERED
-        )
-        for run in runs:
-            measurement = measurement_of(run)
-            if run.probe not in KINDS or not run.states:
+        # For a place in a group, the last failure that the node's other fault explains.
+        self.slowed_groups: dict[Target, Measurement] = {}
+        from_runs = [finding for finding in findings if finding.origin is Origin.RUNS]
+        self.recovered = by_node(f for f in from_runs if f.closed_why == RECOVERED)
+        shared = by_node(f for f in from_runs if f.kind in SHARED and f.closed_at is None)
+        measurements = [m for m in in_order(runs) if _fits_its_probe(m.run)]
+        last_pass = {
+            Target(node, m.run.probe, m.run.rail): m.order
+            for m in (measurements if self.recovered else ())
+            if m.result in (Result.PASS, Result.WORKS)
+            for node in m.nodes
+            if node in self.recovered
+        }
+        explained = set()
+        for m in measurements:
+            key = m.run.probe, m.run.rail
+            repaired = _named_for(m, self.recovered)
+            left = [t.node for t in repaired if last_pass.get(t, m.order) <= m.order]
+            if repaired and not left:
                 continue
-            if (len(run.states) == 1) != (shape_of(run.probe) is Shape.ALONE):
+            if not repaired and (mended := self._repaired_members(m)):
+                self.note_slowed_group(m, mended)
                 continue
-            if measurement.failed and self._is_repaired(measurement):
-                continue
-            series = self.all_series.get((run.probe, run.rail))
-            if series is None:
-                series = self.all_series[run.probe, run.rail] = Series(
-                    run.probe, run.rail, passes_to_close
-                )
-            series.add(measurement)
+            if left := left or [target.node for target in _named_for(m, shared)]:
+                explained.add(m)
+            if key not in self.all_series:
+                settings = config.findings.passes_to_close, config.gates.accept_ingested
+                self.all_series[key] = Series(*key, *settings)
+            self.all_series[key].add(m, left)
         for series in self.all_series.values():
-            series.count_against_partners()
+            series.count_against_partners(explained)
 
     def record(self, target: Target) -> Record | None:
         series = self.all_series.get((target.probe, target.rail))
@@ -244,14 +263,36 @@ class PortHistories:
         ]
         return sorted(measurements, key=lambda m: m.order)
 
-    def _is_repaired(self, measurement: Measurement) -> bool:
+    def note_slowed_group(self, failure: Measurement, by_nodes: Iterable[str]) -> None:
+        for target in (Target(node, failure.run.probe) for node in by_nodes):
+            last = self.slowed_groups.get(target, failure)
+            self.slowed_groups[target] = max(last, failure, key=lambda m: m.order)
+
+    def _repaired_members(self, measurement: Measurement) -> list[str]:
+        """The members of a failed group that had a fault then, which has since been repaired."""
         run = measurement.run
-        for node in measurement.nodes:
-            for finding in self.recovered.get(node, ()):
-                if run.id in finding.evidence:
-                    return True
-                # A bad port also slowed the groups that its node was in.
-                same = covers(finding, Target(node, run.probe, run.rail))
-                if (same or in_groups(run.probe)) and run.id < max(finding.evidence, default=0):
-                    return True
-        return False
+        return [
+            node
+            for node in (measurement.nodes if measurement.failed and in_groups(run.probe) else ())
+            if any(run.id <= max(f.evidence, default=0) for f in self.recovered.get(node, ()))
+        ]
+
+
+def _fits_its_probe(run: Run) -> bool:
+    """False for a run that names no node, or whose probe this version does not have."""
+    known = run.probe in KINDS and bool(run.states)
+    return known and (len(run.states) == 1) == (shape_of(run.probe) is Shape.ALONE)
+
+
+def _named_for(failure: Measurement, findings: Mapping[str, Sequence[Finding]]) -> list[Target]:
+    """The ends of a failed run that one of these findings, by node, took to be its cause."""
+    run = failure.run
+    return [
+        target
+        for node in (failure.nodes if failure.failed else ())
+        for target in [Target(node, run.probe, run.rail)]
+        if any(
+            covers(f, target) and run.id <= max(f.evidence, default=0)
+            for f in findings.get(node, ())
+        )
+    ]

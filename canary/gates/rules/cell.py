@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from canary.clock import rfc3339
-from canary.config.base import format_duration
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.findings.rules.waiving import describe, waiver_of
@@ -17,18 +16,12 @@ from canary.model.findings import Finding, Kind, Origin, Waiver
 from canary.model.nodes import UNFIT, Node
 from canary.model.reasons import REASONS
 from canary.model.runs import ALL_REDUCE, SeriesKey, Target
-from canary.model.scope import BLAMING, SHARED, by_node, covers
+from canary.model.scope import BLAMING, SHARED, by_node, covers, shows_a_fault
 from canary.probes.kind import Shape
 from canary.probes.kinds import KINDS, in_groups, targets_of
+from canary.proof.rules import STALE, UNWATCHED, ProofRule
 
-_VOIDED_BY = {
-    "replaced": "the node was replaced",
-    "reboot": "a reboot",
-    "driver_change": "a driver change",
-    "flap": "a link flap",
-    "xid": "a GPU fault",
-    "quarantine": "a quarantine",
-}
+RESTORE_SIGHT = "Restore the source (see `canary doctor`), or name it in `gates.blindTo`."
 
 
 @dataclass(slots=True)
@@ -45,7 +38,7 @@ def finding_objection(finding: Finding) -> Objection:
         "open_finding",
         finding.summary,
         finding.next_step,
-        closes=True,
+        closes=shows_a_fault(finding),
         node=finding.nodes[0] if len(finding.nodes) == 1 else None,
         rail=finding.rail or None,
         finding_id=finding.id,
@@ -55,14 +48,18 @@ def finding_objection(finding: Finding) -> Objection:
 def audit_cell(
     cell: str,
     nodes: Sequence[Node],
+    strays: Sequence[str],
     findings: Sequence[Finding],
     waivers: Sequence[Waiver],
     examiner: Examiner,
-    baselines: Mapping[SeriesKey, Baseline],
-    config: Config,
 ) -> Audit:
-    audit = Audit()
-    standing, waived = weigh_findings(audit, findings, waivers, {node.name for node in nodes})
+    audit, config, baselines = Audit(), examiner.rule.config, examiner.rule.baselines
+    present = {*strays, *(node.name for node in nodes)}
+    standing, waived = weigh_findings(audit, findings, waivers, present)
+    for name in strays:
+        own = [waiver for waiver in waivers if waiver.node == name and not waiver.rail]
+        audit.notes += map(describe, own)
+        audit.reasons += [] if own else [_stray_objection(name)]
     blaming, excusing = by_node(standing), by_node(waived)
     found: dict[str, list[Evidence]] = {}
     for node in nodes:
@@ -76,7 +73,7 @@ def audit_cell(
         found[node.name] = [
             each
             for target in targets_of(config.pool(node.pool), node.name)
-            for each in [examiner.evidence(node, target)]
+            for each in [examiner.evidence(target, node)]
             if not each.gap
             or not (
                 target.rail in rails
@@ -85,7 +82,7 @@ def audit_cell(
             )
         ]
 
-    on_older_passes = _busy_allowance(nodes, found, config)
+    on_older_passes = _busy_allowance(nodes, found, examiner.rule)
     if on_older_passes:
         audit.notes.append(f"Busy, and standing on older passes: {', '.join(on_older_passes)}.")
     passes: list[Evidence] = []
@@ -97,12 +94,16 @@ def audit_cell(
             if sound:
                 passes.append(each)
             elif not against:
-                audit.reasons.append(gap_objection(each, cell, config))
-            if not sound or (retest and not in_groups(each.target.probe)):
+                audit.reasons.append(gap_objection(each, f"Run `canary gate cell {cell} --run`."))
+            if (not sound and each.gap != UNWATCHED) or (
+                retest and not in_groups(each.target.probe)
+            ):
                 audit.wanted.setdefault(name, []).append(each.target)
             if each.measurement and (sound or each.gap in (gaps.FAILED, gaps.IN_DOUBT)):
                 audit.evidence.add(each.measurement.run.id)
 
+    audit.reasons = fold_blindness(audit.reasons)
+    audit.notes += notes_on(examiner.rule, passes)
     keys = {each.measurement.run.key for each in passes if each.measurement}
     audit.baselines = {baselines[key].id for key in keys if key in baselines}
     audit.reasons += _missing_baselines(keys, nodes, baselines, config)
@@ -143,29 +144,55 @@ def obstacle_objection(node: Node) -> Objection:
     return Objection(node.obstacle, message, reason.remedy, node=node.name)
 
 
-def gap_objection(evidence: Evidence, cell: str, config: Config) -> Objection:
-    assert evidence.gap
-    target, measurement = evidence.target, evidence.measurement
-    what = KINDS[target.probe].title
-    run = f"run {measurement.run.id} at {rfc3339(measurement.at)}" if measurement else ""
-    codes = ", ".join(measurement.run.judgement.reasons) if measurement else ""
-    words = {
-        gaps.UNTESTED: f"has no pass; {run} gave {codes}" if measurement else "has no pass",
-        gaps.STALE: f"last passed in {run}, over {format_duration(config.gates.fresh_for)} ago",
-        gaps.VOIDED: f"last passed in {run}, before {_VOIDED_BY.get(evidence.voided_by)}",
-        gaps.UNPROVEN: f"passed in {run}, whose log does not show the path",
-        gaps.UNDER_BASELINE: f"cleared the floor in {run}, but not the baseline now in force",
-        gaps.FAILED: f"failed in {run} ({codes}), and no retest has shown whose fault that is",
-        gaps.IN_DOUBT: f"did not pass {run} ({codes}), and needs more passes",
-    }[evidence.gap]
+def gap_objection(evidence: Evidence, remedy: str) -> Objection:
+    target, gap, measurement, flaw = evidence
+    assert gap
+    words = "has no pass"
+    if measurement:
+        run = f"run {measurement.run.id} at {rfc3339(measurement.run.at)}"
+        codes = ", ".join(measurement.run.judgement.reasons)
+        words = (
+            f"last passed in {run}, {flaw.words}"
+            if flaw
+            else {
+                gaps.UNTESTED: f"has no pass; {run} gave {codes}",
+                gaps.FAILED: f"failed in {run} ({codes}), and has not passed a retest",
+                gaps.IN_DOUBT: f"did not pass {run} ({codes}), and needs more passes",
+            }[gap]
+        )
     return Objection(
-        evidence.gap,
-        f"{target.node}, {what} {target.rail}".rstrip() + f": {words}.",
-        f"Run `canary gate cell {cell} --run`.",
-        closes=evidence.gap == gaps.FAILED,
+        gap,
+        f"{target.node}, {KINDS[target.probe].title} {target.rail}".rstrip() + f": {words}.",
+        RESTORE_SIGHT if gap == UNWATCHED else remedy,
+        closes=gap == gaps.FAILED,
         node=target.node,
         probe=target.probe,
         rail=target.rail or None,
+        clause=flaw.clause if flaw else None,
+    )
+
+
+def fold_blindness(reasons: Sequence[Objection]) -> list[Objection]:
+    """The reasons, with one of a node's unwatched targets standing for them all."""
+    first = {reason.node: reason for reason in reversed(reasons) if reason.code == UNWATCHED}
+    return [each for each in reasons if each.code != UNWATCHED or first[each.node] is each]
+
+
+def notes_on(rule: ProofRule, passes: Sequence[Evidence]) -> list[str]:
+    """What a decision is blind to, and how far it rests on logs from elsewhere."""
+    notes = [f"Blind to {watch.name}: {watch.why}" for watch in rule.watches if watch.why]
+    runs = {each.measurement for each in passes if each.measurement and each.measurement.ingested}
+    if runs:
+        notes.append(f"{len(runs)} ingested runs count as proof, as `gates.acceptIngested` allows.")
+    return notes
+
+
+def _stray_objection(name: str) -> Objection:
+    return Objection(
+        "labels_lost",
+        f"{name} was in the cell, but its labels no longer put it there, so it cannot be proven.",
+        f"Restore its pool's and its cell's labels, delete it, or `canary waive --node {name}`.",
+        node=name,
     )
 
 
@@ -178,15 +205,15 @@ def _explains(finding: Finding, target: Target) -> bool:
 
 
 def _busy_allowance(
-    nodes: Sequence[Node], found: Mapping[str, Sequence[Evidence]], config: Config
+    nodes: Sequence[Node], found: Mapping[str, Sequence[Evidence]], rule: ProofRule
 ) -> list[str]:
     """The busy nodes that lack only freshness, as many as the setting allows, freshest first."""
     oldest = {}
     for node in nodes:
         evidence = found.get(node.name, ())
-        if node.obstacle == "busy" and {each.gap for each in evidence} - {None} == {gaps.STALE}:
+        if node.obstacle == "busy" and {each.gap for each in evidence} - {None} == {STALE}:
             oldest[node.name] = min(each.measurement.at for each in evidence if each.measurement)
-    allowed = math.floor(config.gates.busy_share * len(nodes) + 1e-9)
+    allowed = math.floor(rule.config.gates.busy_share * len(nodes) + 1e-9)
     return sorted(sorted(oldest, key=oldest.__getitem__, reverse=True)[:allowed])
 
 

@@ -1,86 +1,62 @@
-"""Whether one target has a pass that still counts, and if not, why not."""
+"""Whether one target has proof, and if not, why not."""
 
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from canary.findings.rules.measurements import Measurement, Result, voided_by
+from canary.findings.rules.measurements import Measurement, Result
 from canary.findings.rules.port_histories import PortHistories
-from canary.model.baselines import Baseline
-from canary.model.findings import Event
+from canary.model.jobs import Request
 from canary.model.nodes import Node
-from canary.model.runs import SeriesKey, Target, Verdict
+from canary.model.runs import Target, Verdict
+from canary.proof import rules
+from canary.proof.rules import BELOW_BASELINE, BELOW_FLOOR, INGESTED, VOIDED, Claim, Flaw, ProofRule
 
-UNTESTED = "untested"
-STALE = "stale"
-VOIDED = "voided"
-UNPROVEN = "unproven"
+# The gaps where there is no pass to find a flaw in.
+UNTESTED = rules.UNTESTED
 FAILED = "failed"
 IN_DOUBT = "in_doubt"
-UNDER_BASELINE = "below_baseline"
 
-_CLOCK_SKEW = timedelta(minutes=5)
+TOO_SLOW = frozenset({BELOW_FLOOR, BELOW_BASELINE})
 
 
 class Evidence(NamedTuple):
     target: Target
-    gap: str | None  # None for a pass that counts
+    gap: str | None  # None for proof
     measurement: Measurement | None = None
-    voided_by: str = ""
+    flaw: Flaw | None = None
 
 
+@dataclass(frozen=True, slots=True)
 class Examiner:
-    def __init__(
-        self,
-        port_histories: PortHistories,
-        events: Iterable[Event],
-        baselines: Mapping[SeriesKey, Baseline],
-        fresh_for: timedelta,
-        now: datetime,
-    ) -> None:
-        self._port_histories, self._baselines = port_histories, baselines
-        self._oldest, self._newest = now - fresh_for, now + _CLOCK_SKEW
-        self._events: dict[str, list[Event]] = {}
-        for event in events:
-            self._events.setdefault(event.node, []).append(event)
+    port_histories: PortHistories
+    rule: ProofRule
 
-    def evidence(self, node: Node, target: Target) -> Evidence:
-        record = self._port_histories.record(target)
+    def evidence(
+        self, target: Target, node: Node | None, request: Request | None = None
+    ) -> Evidence:
+        """The pass that proves the target, or the run that shows best what is missing."""
+        record = self.port_histories.record(target)
         if record is None:
             return Evidence(target, UNTESTED)
-        if record.unexplained_failures:
-            last = record.unexplained_failures[-1]
-            failed = any(m.run.verdict is Verdict.FAIL for m in record.unexplained_failures)
-            current = record.failing and not voided_by(last, node, self._events.get(node.name, ()))
-            return Evidence(target, FAILED if failed and current else IN_DOUBT, last)
-        newest = runner_up = None
-        for measurement in reversed(record.passes):
-            if measurement.result is not Result.PASS or measurement.at > self._newest:
-                continue
-            found = self._weigh(node, target, measurement)
-            if found.gap is None and measurement.run.key in self._baselines:
-                return found
-            # An older pass never outweighs a newer one that falls short.
-            if found.gap == UNDER_BASELINE:
-                return found
-            newest = newest or found
-            # What voids it voids all before it, though an ingested log has no boot id to show so.
-            if found.gap == VOIDED:
+        if failures := record.unexplained_failures:
+            failed = record.failing and any(m.run.verdict is Verdict.FAIL for m in failures)
+            outdated = self.rule.subjects.outdated(Claim(failures[-1].run, target, node))
+            return Evidence(target, FAILED if failed and not outdated else IN_DOUBT, failures[-1])
+        found: list[Evidence] = []
+        slowed = self.port_histories.slowed_groups.get(target)
+        for measurement in (m for m in reversed(record.passes) if m.result is Result.PASS):
+            flaw = self.rule.flaw(Claim(measurement.run, target, node, request))
+            if not flaw and slowed and slowed.order > measurement.order:
+                flaw = Flaw(VOIDED, "before a fault of the node slowed its group", "in_time")
+            found.append(Evidence(target, flaw.code if flaw else None, measurement, flaw))
+            # An older pass never outweighs a newer one that is too slow or void. It may only
+            # stand in for one that has no baseline, or that is no proof of anything.
+            if found[-1].gap in TOO_SLOW or (
+                not flaw and measurement.run.key in self.rule.baselines
+            ):
+                return found[-1]
+            if found[-1].gap == VOIDED:
                 break
-            runner_up = runner_up or (found if found.gap is None else None)
         attempt = record.ignored[-1] if record.ignored else None
-        return runner_up or newest or Evidence(target, UNTESTED, attempt)
-
-    def is_old(self, measurement: Measurement) -> bool:
-        return measurement.at < self._oldest
-
-    def _weigh(self, node: Node, target: Target, measurement: Measurement) -> Evidence:
-        judgement, baseline = measurement.run.judgement, self._baselines.get(measurement.run.key)
-        if cause := voided_by(measurement, node, self._events.get(node.name, ())):
-            return Evidence(target, VOIDED, measurement, cause)
-        # It may have passed on the floor alone, before the baseline was approved.
-        if baseline and (judgement.busbw or 0) < baseline.limit:
-            return Evidence(target, UNDER_BASELINE, measurement)
-        if not judgement.proven:
-            return Evidence(target, UNPROVEN, measurement)
-        return Evidence(target, STALE if self.is_old(measurement) else None, measurement)
+        best = min(found, key=lambda each: (bool(each.gap), each.gap == INGESTED), default=None)
+        return best or Evidence(target, UNTESTED, attempt)

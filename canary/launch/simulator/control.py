@@ -64,7 +64,7 @@ class SimulatedControl:
             quarantine=(kept.quarantine or "") if node.quarantined else None,
         )
         cordon = f"cordon-{self._cordons[node.uid]}" if node.cordoned else None
-        return LiveNode(node.name, node.uid, marks, cordon, node)
+        return LiveNode(node.name, node.uid, marks, cordon, node, None, node.cell)
 
     def _put(self, node: Node) -> None:
         self._cluster.members = [node if n.name == node.name else n for n in self._cluster.members]

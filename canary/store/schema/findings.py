@@ -1,6 +1,6 @@
 """Findings, and the events that bear on a node's evidence."""
 
-from sqlalchemy import JSON, Column, Index, Table, Text
+from sqlalchemy import JSON, Column, Index, Integer, Table, Text
 
 from canary.model.findings import Kind
 from canary.store.schema.base import Moment, id_column, metadata, one_of, partial_index
@@ -43,5 +43,6 @@ events = Table(
     Column("subject", Text, nullable=False),
     Column("key", Text, unique=True),
     Column("data", JSON, nullable=False),
+    Column("after_job", Integer),
     Index(None, "node", "at"),
 )

@@ -45,3 +45,11 @@ waivers = Table(
     CheckConstraint("owner <> '' AND reason <> ''", name="owned_and_explained"),
     CheckConstraint("(finding_id IS NULL) <> (node = '')", name="one_subject"),
 )
+
+# Who must be proven for a cell: each node seen in it, until it is deleted or moved.
+cell_members = Table(
+    "cell_members",
+    metadata,
+    Column("cell", Text, primary_key=True),
+    Column("node", Text, primary_key=True),
+)

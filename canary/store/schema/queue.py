@@ -32,6 +32,8 @@ requests = Table(
     Column("finished_at", Moment),
     Column("verdict", Text),
     Column("reasons", Text, nullable=False),
+    Column("after_job", Integer),
+    Column("configuration", Text, nullable=False, server_default=""),
     one_of("verdict", Verdict),
     CheckConstraint("(verdict IS NULL) = (finished_at IS NULL)", name="ends_with_a_verdict"),
     UniqueConstraint("batch", "node"),

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 from canary.catalog.catalog import Catalog, plain_device_name, port_rate
-from canary.config.base import format_size
+from canary.config.base import format_size, parse_size
 from canary.config.skus import Sku
 from canary.model.jobs import PlannedMeasurement
 from canary.model.nodes import NodeState
@@ -38,6 +39,7 @@ class Context:
     probe: str | None = None
     measurement: PlannedMeasurement | None = None
     problem: str | None = None
+    job_id: int | None = None
 
 
 def judged_rows(rows: Sequence[Row]) -> list[Row]:
@@ -61,6 +63,17 @@ def series_key(parsed: ParsedRun, context: Context, catalog: Catalog) -> SeriesK
         algorithm=(forced or parsed.algorithm or "auto").lower(),
         sizes=_size_list(judged),
     )
+
+
+@cache
+def sizes_of(key: SeriesKey) -> tuple[int, ...]:
+    """The judged sizes. A long list is named by its ends, and taken to grow by one factor."""
+    names, _, count = key.sizes.partition("/")
+    sizes = tuple(parse_size(name) for name in names.replace("..", ",").split(",") if name)
+    if not count:
+        return sizes
+    factor = (sizes[1] / sizes[0]) ** (1 / (int(count) - 1))
+    return tuple(round(sizes[0] * factor**step) for step in range(int(count)))
 
 
 def probe_of(topology: Topology, rail: str) -> str:

@@ -86,6 +86,8 @@ def judge(
         ),
         nccl_version=parsed.nccl_version or "",
         image=context.image,
+        job_id=context.job_id,
+        wiring=measurement.wiring if measurement else None,
     )
     details = [parsed.failure_line, *(problem.detail for problem in problems)]
     notes = [*filter(None, details)][:_MOST_DETAILS] + list(_shape_notes(parsed.rows, baseline))

@@ -1,0 +1,197 @@
+"""Ways to a green without proof, each with its right answer. The GPUs are simulated."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from canary.catalog.catalog import load_catalog
+from canary.config.site import Config
+from canary.dispatch.dispatcher import Dispatcher
+from canary.dispatch.foreground import Errand, probe_now
+from canary.enforce.returning import gate_node
+from canary.findings.membership import remember_cells
+from canary.findings.review import review
+from canary.gates.last_decision import last_node_decision
+from canary.launch.simulator.control import SimulatedControl
+from canary.model.control import LiveNode, Marks
+from canary.model.findings import Finding, Kind, Origin
+from canary.model.runs import RAIL, Target
+from canary.operations.status import status
+from canary.store import findings
+from tests.proof.model import SkewedClock
+from tests.support.cell import TWO_RAILS, Cell
+from tests.support.scheduling import open_findings
+
+RAILS = TWO_RAILS["rails"]
+LEAF = ("n0", "n1", "n2", "n3")
+
+
+@pytest.fixture
+def cell(make_site, sqlite_url):
+    return Cell.of(make_site, sqlite_url).opened()
+
+
+def configured(site, pool=None, **settings):
+    given = site.config.model_dump(by_alias=True, exclude_unset=True)
+    config = Config.model_validate(given | {"pools": [TWO_RAILS | (pool or {})]} | settings)
+    return replace(site, config=config, catalog=load_catalog(config.catalog))
+
+
+def rail_b(cell, names):
+    return cell.probe({name: [Target(name, RAIL, "b")] for name in names})
+
+
+def ask_node_gate(cell, name, site=None, on_tick=lambda tick: None):
+    site = site or cell.site
+    node = next(node for node in cell.cluster.nodes() if node.name == name)
+    parts = site, SimulatedControl(cell.cluster, site.config), cell.cluster, cell.cluster, node
+    hour = timedelta(hours=1)
+    return gate_node(*parts, uncordon=True, timeout=hour, metrics_files=(), on_tick=on_tick)
+
+
+@pytest.mark.parametrize("retested", [LEAF[:3], [*LEAF[:3], "n4", "n5", "n6", "n7"]])
+@pytest.mark.parametrize("day", range(4))
+def test_a_shared_finding_closes_only_for_the_ports_that_passed(cell, retested, day):
+    cell.wait(days=day)  # Partners are drawn by the day.
+    cell.hardware.speeds = {(name, "mlx5_1"): 0.5 for name in LEAF}
+    rail_b(cell, [node.name for node in cell.cluster.nodes()])
+    assert [(f.kind, f.nodes) for f in open_findings(cell.site.store)] == [("leaf", LEAF)]
+
+    cell.hardware.speeds = {("n3", "mlx5_1"): 0.5}
+    cell.change(3, obstacle="busy")
+    rail_b(cell, retested)
+    assert {(r.node, r.rail) for r in cell.decide().reasons if r.closes} == {("n3", "b")}
+    assert open_findings(cell.site.store) == []
+
+    cell.change(3, obstacle=None)
+    cell.hardware.speeds.clear()
+    cell.fill()
+    assert cell.decide().decision == "open"
+
+
+@pytest.mark.parametrize(
+    ("pool", "settings", "clause"),
+    [
+        ({"rails": RAILS | {"b": {"hca": "mlx5_5", "gpu": 1}}}, {}, "same_subject"),
+        ({"rails": RAILS | {"b": {"hca": "mlx5_1", "gpu": 5}}}, {}, "same_subject"),
+        ({"sku": "b200"}, {}, "same_subject"),
+        ({"fabric": "ib800"}, {}, "same_subject"),
+        ({}, {"catalog": {"floors": {"rail": 0.99}}}, "todays_limits"),
+        ({}, {"gates": {"freshFor": "1s"}}, "in_time"),
+        ({}, {"prometheus": {"url": "http://127.0.0.1:9"}}, "watched"),
+        ({}, {"nightly": {"timezone": "Asia/Tokyo"}}, None),
+        ({"concurrentRails": False}, {}, None),
+    ],
+)
+def test_a_pass_speaks_only_for_what_was_measured_under_todays_limits(cell, pool, settings, clause):
+    cell.site = configured(cell.site, pool, **settings)
+    cell.wait(seconds=2)
+    decision = cell.decide()
+    assert {reason.clause for reason in decision.reasons} - {None} == {clause} - {None}
+    assert decision.decision == ("unknown" if clause else "open")
+    assert status(cell.site, "c1", cell.cluster.nodes()).cells[0].covered == (0 if clause else 8)
+
+
+def test_a_source_that_the_site_goes_without_is_named_in_the_decision(cell):
+    assert [note.partition(":")[0] for note in cell.decide().notes] == [
+        "Blind to flaps",
+        "Blind to silicon",
+    ]
+    away = {"prometheus": {"url": "http://127.0.0.1:9"}, "gates": {"blindTo": ["flaps", "silicon"]}}
+    cell.site = configured(cell.site, **away)
+    assert (cell.decide().decision, len(cell.decide().notes)) == ("open", 2)
+
+
+def test_a_node_stays_cordoned_while_prometheus_is_away(cell):
+    cell.change(0, cordoned=True)
+    site = configured(cell.site, prometheus={"url": "http://127.0.0.1:9"})
+    decision = ask_node_gate(cell, "n0", site)
+    assert (decision.decision, cell.cluster.members[0].cordoned) == ("unknown", True)
+    assert [reason.clause for reason in decision.reasons] == ["watched"]
+
+
+@pytest.mark.parametrize("field", ["cell", "leaf"])
+def test_a_pass_does_not_follow_its_node_to_another_place(cell, field):
+    for index in range(8):
+        cell.change(index, **{field: "elsewhere"})
+    nodes = cell.cluster.nodes()
+    (coverage,) = status(cell.site, nodes[0].cell, nodes).cells
+    assert (coverage.covered, coverage.stale) == (0, 8)
+
+
+def test_a_run_by_a_fast_clock_answers_no_later_request(cell):
+    fast = replace(cell.site, clock=SkewedClock(cell.site.clock, timedelta(seconds=280)))
+    cell.cluster._clock = fast.clock
+    assert ask_node_gate(cell, "n0", fast).decision == "open"
+    cell.cluster._clock = cell.site.clock
+    cell.hardware.speeds["n0", "mlx5_0"] = 0.5
+    cell.change(0, cordoned=True)
+    assert ask_node_gate(cell, "n0").decision == "closed"
+    assert cell.cluster.members[0].cordoned
+
+
+def test_a_request_is_served_under_the_configuration_of_whoever_asked(cell):
+    scheduler = Dispatcher(cell.site, cell.cluster, cell.cluster)
+    asker = configured(cell.site, {"rails": RAILS | {"b": {"hca": "mlx5_2", "gpu": 2}}})
+    cell.hardware.speeds["n0", "mlx5_2"] = 0.5
+    cell.change(0, obstacle="busy")
+
+    def scheduler_comes_first(_):
+        cell.change(0, obstacle=None)
+        assert scheduler.tick().launched == []
+
+    errand = Errand({"n0": [Target("n0", RAIL, "b")]}, patient=True)
+    result = probe_now(asker, cell.cluster, cell.cluster, errand, scheduler_comes_first, poll_s=15)
+    assert result.verdict == "fail"
+
+
+@pytest.mark.parametrize("obstacle", [None, "busy"])
+def test_a_node_gates_decision_lapses_when_its_whole_rail_fails(cell, obstacle):
+    assert ask_node_gate(cell, "n0").decision == "open"
+    cell.change(0, obstacle=obstacle)
+    cell.hardware.speeds = {(node.name, "mlx5_1"): 0.5 for node in cell.cluster.nodes()}
+    rail_b(cell, [node.name for node in cell.cluster.nodes()])
+    assert last_node_decision(cell.site, cell.cluster.members[0]).decision == "closed"
+
+
+@pytest.mark.parametrize(
+    ("label", "leaves"), [("c1", False), ("", False), ("c2", True), (None, True)]
+)
+def test_a_node_leaves_its_cell_only_by_being_moved_or_deleted(cell, label, leaves):
+    class Control:
+        def read(self, name):
+            live = LiveNode(name, "uid2", Marks(), None, None, None, label)
+            return None if label is None else live
+
+    cell.hardware.speeds["n2", "mlx5_1"] = 0.5
+    rail_b(cell, ["n2"])
+    del cell.cluster.members[2]
+    remember_cells(cell.site, Control(), cell.cluster.nodes())
+    cell.fill()
+    reasons = {(reason.code, reason.node) for reason in cell.decide().reasons}
+    assert reasons == (set() if leaves else {("open_finding", "n2"), ("labels_lost", "n2")})
+
+
+def test_a_finding_closes_when_its_node_is_deleted_or_its_rail_is_removed(cell):
+    cell.hardware.speeds = {("n2", "mlx5_0"): 0.5, ("n5", "mlx5_1"): 0.5}
+    cell.probe()
+    before = open_findings(cell.site.store)
+    cell.delete("n2")
+    review(configured(cell.site, {"rails": {"a": RAILS["a"]}}))
+    with cell.site.store.read() as connection:
+        closed = {f.nodes: findings.get(connection, f.id).closed_why for f in before}
+    assert closed == {("n2",): "node_deleted", ("n5",): "rail_removed"}
+    assert open_findings(cell.site.store) == []
+
+
+def test_a_node_that_could_not_be_tested_is_not_known_to_be_wrong(cell):
+    cell.change(0, uid="new")
+    now = cell.site.clock.now()
+    held = Finding(
+        Kind.NODE, Origin.JOIN, "untested", "c1", ("n0",), "", "Held.", "Wait.", now, "n0"
+    )
+    with cell.site.store.write() as connection:
+        findings.save(connection, held)
+    assert cell.decide().decision == "unknown"
+    assert status(cell.site, "c1", cell.cluster.nodes()).cells[0].failing == 0
