@@ -89,7 +89,7 @@ def _judge_log(
     for position, parsed in enumerate(log.runs):
         context = labels.over(Context(min(parsed.started_at or now, now), Source.INGEST), parsed)
         detail = replace(judge(parsed, context, site.catalog, in_force), log_position=position)
-        identity = _identity(parsed, labels, detail.run, log.packed.digest)
+        identity = _identity(parsed, labels, detail.run, log.identity)
         repeats[identity] += 1
         mark = fingerprint(identity.hex(), repeats[identity])
         yield _ReadRun(log.packed.name, labels, parsed, Judged(mark, detail, log.packed))

@@ -1,16 +1,22 @@
-"""Removes secrets from a log before any of it is stored or shown."""
+"""Removes secrets from a log before any of it is stored or shown.
+
+The allowed list of variables is the first line of defence, and patterns are the second. They are
+applied in two passes, and what the first pass leaves must never change: the identity of an ingested
+run is drawn from it, and stores hold that. So a new pattern goes in `_MORE_RULES`.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-REMOVED = "[removed]"
+from canary.nccl import variables
+from canary.nccl.variables import REMOVED
+from canary.nccl.variables import VALUE as _VALUE
 
 _WORDS = (
     "token", "secret", "passw", "passphrase", "credential", "key", "auth", "cookie", "_pass",
     "_pwd", "signature", "webhook", "precondition_transports",
 )  # fmt: skip
 _WORD = "|".join(_WORDS)
-_VALUE = r"""(?:\\"[^"\n]*\\"|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|(?:[^\s"\\]|\\[^\s"])++)"""
 _TOKEN_PREFIXES = ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "nvapi-", "xox", "sk-")
 # Every match of a rule holds one of these.
 _CUES = (
@@ -41,6 +47,35 @@ _RULES = tuple(
         r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
     )
 )
+_SECRET = r"(?:token|secret|passw|passphrase|credential|key)"
+_MORE_CUES = (
+    "token", "secret", "pass", "credential", "key", "auth", "cookie", "login ", "curl ", "mysql",
+    "sudo ",
+)  # fmt: skip
+_MORE_RULES = tuple(
+    re.compile(pattern, re.IGNORECASE | re.MULTILINE)
+    for pattern in (
+        # A space for `=`: a setting given to a program, and a .netrc.
+        rf"(\b(?:set|config)(?: -\S++)*+ (?=\S{{0,80}}{_SECRET})[\w./:-]++ ++){_VALUE}",
+        rf"(\b[a-z]++_(?=\w{{0,80}}{_SECRET})\w++ ++)\S++$",
+        rf"(\b(?:machine|login) \S++\s++password ++|^\s*+password ++(?=\S++$)){_VALUE}",
+        # Given to a program.
+        r"(\b(?:echo|printf) ++)[^|\n]{1,1000}+(?=\|[^|\n]{0,300}?"
+        r"(?:-stdin\b|--with-token\b|\blogin\b|\bsudo -S\b))",
+        rf"((?:-stdin|--with-token)\b.{{0,200}}?<<< ?){_VALUE}",
+        rf"(\b(?:wandb|vault) login(?: -\S++)*+ ++)(?!-){_VALUE}",
+        rf"""(\bcurl\b.{{0,200}}? (?:-[a-z]{{0,9}}u ?|--(?:proxy-)?user[ =])"""
+        rf"""["']?[^\s:]{{1,200}}:){_VALUE}""",
+        rf"(\bcurl\b.{{0,200}}? (?-i:-b) ?|\bmysql\b.{{0,200}}? -p){_VALUE}",
+        # Headers, whatever their scheme.
+        r"""((?<![a-z])(?:authorization|cookie)\\?["']?: *+\\?["']?)(?!Test |\d++ ++\d)"""
+        r"""(?:[^"'\\\n]|(?<==)"[^"\n]*+")++""",
+        # Settings files.
+        rf"""({_SECRET}[-_]?(?:data|b64|base64|value|string)["']?: *+){_VALUE}""",
+        rf"(<(?=[\w:.-]{{0,80}}{_SECRET})[\w:.-]++(?: [^<>\n]{{0,200}})?>)"
+        r"(?:<!\[CDATA\[.*?\]\]>|[^<]{1,5000}+)(?=</)",
+    )
+)
 _OPENING = re.compile(
     r'(?P<env>"env"[\s>]*:[\s>]*\[)|(?P<escaped>\\"env\\" ?: ?\[)'
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
@@ -53,42 +88,69 @@ _ENV_BODY = re.compile(
 )
 # A log collector wraps the document in a string of its own, on one line.
 _ESCAPED_ENV_BODY = re.compile(r'(?:(?!\], ?\\"nccl_version).)*+')
+_OPTION = re.compile(r'\s*"--.*",\n')  # in indented JSON, with its value on the next line
+_HALF_A_SETTING = re.compile(r'.{0,80}(?:\bname"?|- value|"value"): .*\n')
+_MOST_HELD = 1 << 16
 _KEY_BODY = re.compile(r"(?:(?!-----END |NCCL |# ).|\n)*+")
 
 
 def scrub(text: str) -> str:
-    """The text without the `env` of a -J document, and without tokens, passwords and keys."""
+    """The text without tokens, passwords, keys and the values of variables that are not allowed."""
     return "".join(scrub_blocks([text]))
+
+
+def scrub_variables(values: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: scrub(f"{name}={value}").partition("=")[2] if variables.is_allowed(name) else REMOVED
+        for name, value in values.items()
+    }
 
 
 def scrub_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """`scrub` for a long text that comes in blocks of whole lines."""
-    for block in _options_with_values(_without_sections(blocks)):
-        kept: list[str] = []
-        position = 0
-        for start, end in _suspect_spans(block):
-            suspect = block[start:end]
-            for pattern in _RULES:
-                suspect = pattern.sub(_blank, suspect)
-            kept += (block[position:start], suspect)
-            position = end
-        yield "".join([*kept, block[position:]])
+    return second_pass(first_pass(blocks))
 
 
-def _suspect_spans(block: str) -> list[list[int]]:
-    """Spans of the lines that hold a cue, each with the next: the rules are too slow for all."""
+def first_pass(blocks: Iterable[str]) -> Iterator[str]:
+    for block in _keeping_together(_without_sections(blocks), _OPTION):
+        yield _apply(_RULES, block, _hits(_CUES, block))
+
+
+def second_pass(blocks: Iterable[str]) -> Iterator[str]:
+    for block in _keeping_together(blocks, _HALF_A_SETTING):
+        assigned = (hit.start() for cue in variables.ASSIGNMENTS for hit in cue.finditer(block))
+        hits = [*assigned, *_hits((*variables.CUES, *_MORE_CUES), block)]
+        yield _apply((*variables.RULES, *_MORE_RULES), block, hits)
+
+
+def _hits(cues: Iterable[str], block: str) -> Iterator[int]:
+    """Where each cue first stands in each line."""
     lowered = block.encode("ascii", "replace").lower().decode()  # keeps every position
-    starts = set()
-    for cue in filter(lowered.__contains__, _CUES):
+    for cue in cues:
         end = 0
         while (hit := lowered.find(cue, end)) >= 0:
-            starts.add(lowered.rfind("\n", 0, hit) + 1)
+            yield hit
             end = _end_of_line(lowered, hit)
+
+
+def _apply(rules: Sequence[re.Pattern[str]], block: str, hits: Iterable[int]) -> str:
+    """Only to the lines with a hit, each with the next: the rules are too slow for all."""
     spans: list[list[int]] = []
-    for start in sorted(starts):
-        end = _end_of_line(lowered, _end_of_line(lowered, start))
-        spans.append([spans.pop()[0] if spans and start <= spans[-1][1] else start, end])
-    return spans
+    line_end = 0
+    for hit in sorted(hits):
+        if hit >= line_end:
+            start, line_end = block.rfind("\n", 0, hit) + 1, _end_of_line(block, hit)
+            start = spans.pop()[0] if spans and start <= spans[-1][1] else start
+            spans.append([start, _end_of_line(block, line_end)])
+    kept: list[str] = []
+    position = 0
+    for start, end in spans:
+        suspect = block[start:end]
+        for pattern in rules:
+            suspect = pattern.sub(_blank, suspect)
+        kept += (block[position:start], suspect)
+        position = end
+    return "".join([*kept, block[position:]])
 
 
 def _end_of_line(text: str, position: int) -> int:
@@ -96,18 +158,24 @@ def _end_of_line(text: str, position: int) -> int:
 
 
 def _blank(match: re.Match[str]) -> str:
-    quote = '"' if match[0][len(match[1]) :].startswith('"') else ""  # JSON stays JSON
-    return f"{match[1]}{quote}{REMOVED}{quote}"
+    kept = match[match.lastindex or 0]
+    value = match[0][len(kept) :]
+    quote = '"' if value.startswith('"') else ""  # JSON stays JSON
+    return f"{kept}{quote}{REMOVED}{quote}" if value else kept
 
 
-def _options_with_values(blocks: Iterable[str]) -> Iterator[str]:
-    """The same text, with no block ending between an option and its value in indented JSON."""
+def _keeping_together(blocks: Iterable[str], unfinished: re.Pattern[str]) -> Iterator[str]:
+    """The same text, with no block ending in a line that the next one completes."""
     held = ""
     for block in blocks:
         text = held + block
-        last_line = text.rfind("\n", 0, -1) + 1
-        is_option = text.endswith('",\n') and text[last_line:].lstrip().startswith('"--')
-        held = text[last_line:] if is_option else ""
+        end = len(text)
+        while end and len(text) - end < _MOST_HELD:
+            start = text.rfind("\n", 0, end - 1) + 1
+            if not unfinished.fullmatch(text, start, end):
+                break
+            end = start
+        held = text[end:]
         yield text.removesuffix(held)
     if held:
         yield held

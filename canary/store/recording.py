@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, func, literal, or_, select
 from canary.errors import StoreError
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
+from canary.nccl.secrets import scrub_variables
 from canary.store import bulk, logs, settings, sizes
 from canary.store.lookup import among, ids_of, rows_with
 from canary.store.schema.base import Moment
@@ -117,7 +118,7 @@ def _judgement_values(judgement: Judgement) -> dict[str, Any]:
 def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str, Any]]:
     series_id = ids_of(connection, series, SeriesKey._fields, (d.run.key for d in details))
     used = [
-        {"nccl_version": d.run.nccl_version, "image": d.run.image, "command": dict(d.command)}
+        {"nccl_version": d.run.nccl_version, "image": d.run.image, "command": _scrubbed(d.command)}
         for d in details
     ]
     digests = [(fingerprint(setup).hex(),) for setup in used]
@@ -140,6 +141,10 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
         }
         for detail, digest in zip(details, digests, strict=True)
     ]
+
+
+def _scrubbed(command: Mapping[str, Any]) -> dict[str, Any]:
+    return {**command, "env": scrub_variables(command["env"])} if "env" in command else {**command}
 
 
 def _link_nodes(connection: Connection, by_id: Mapping[int, Run]) -> None:

@@ -2,9 +2,15 @@ import json
 
 import pytest
 
+from canary.ingest import storable
+from canary.launch.kubernetes.objects import probe_objects, redacted
+from canary.model.jobs import Assignment
 from canary.nccl.parse import parse_text
 from canary.nccl.secrets import scrub, scrub_blocks
+from canary.probes.jobs import build_job
+from canary.store import runs
 from tests.nccl.test_parse import document
+from tests.support.cell import TWO_RAILS, Cell
 from tests.support.tables import Log
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -35,13 +41,93 @@ KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nhunter2\n-----END OPENSSH " + "
         "+ curl -s -u me:hunter2 https://example.com/image",
         "+ git clone https://hunter2hunter2hunter2@example.com/tests",
         "SLACK_WEBHOOK_URL=https://example.com/services/hunter2",
+        "+ aws configure set aws_secret_access_key hunter2",
+        "aws_secret_access_key hunter2",
+        "machine example.com login me password hunter2",
+        "+ echo hunter2 | docker login -u me --password-stdin",
+        "+ printf '%s' 'a hunter2' | gh auth login --with-token",
+        "+ docker login --password-stdin <<< hunter2",
+        "+ wandb login hunter2",
+        "+ wandb login --relogin hunter2",
+        "+ curl -ume:hunter2 https://example.com",
+        "+ curl -sSu 'me:hunter2' https://example.com",
+        "Authorization: Token hunter2",
+        '{"Authorization": "Token hunter2"}',
+        "Cookie: a=b; session=hunter2",
+        "    client-key-data: hunter2",
+        "<password>hunter2</password>",
+        "    - value: hunter2\n      name: HF_TOKEN",
+        '{"value": "hunter2", "name": "ORDINARY"}',
+        '{"name": "ORDINARY", "value": "hunter2"}',
+        "    - name: ordinary\n      value: two words hunter2",
+        "GITHUB_PAT=hunter2",
+        "PASS=hunter2",
+        "gpu01: ORDINARY=two words hunter2",
+        "db_pw=hunter2",
+        "+ export ordinary=hunter2",
+        "+ NCCL_DEBUG=INFO ORDINARY='a hunter2' ./run",
+        "+ srun --export=ALL,ORDINARY=hunter2 ./run",
+        "+ docker run -e 'ORDINARY=a hunter2' image",
+        "environ({'ORDINARY': 'hunter2'})",
+        "    Environment:\n      AN_ORDINARY:  hunter2",
+        "NCCL_PLUGIN_TOKEN=hunter2",
     ],
 )
 def test_a_secret_is_removed_and_the_run_is_kept(line):
     text = f"{line}\n{Log().text()}"
     assert "hunter2" not in scrub(text)
+    assert "hunter2" not in "".join(scrub_blocks(text.splitlines(keepends=True)))
     assert scrub(text).endswith(Log().text())
     assert scrub(scrub(text)) == scrub(text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "status=12",
+        "exit_code=1",
+        "vendor_err=129 status=12 opcode=0",
+        "a:1:2 [0] NCCL INFO comm 0x1 rank 0 nranks=8 MTU=4096",
+        "a:1:2 [0] NCCL WARN NET/IB: Got completion with status=IBV_WC_RETRY_EXC_ERR(12) len=0",
+        "NCCL_IB_HCA==mlx5_0,mlx5_1",
+        "+ mpirun -x FI_PROVIDER=efa -x UCX_TLS=rc -x CUDA_VISIBLE_DEVICES=0,1 --mca pml ob1",
+        "    - name: NCCL_DEBUG\n      value: INFO",
+        "me@gpu02: Permission denied (publickey,password).",
+        "Host key verification failed.",
+        "WARNING: There was an error initializing an OpenFabrics device.",
+    ],
+)
+def test_ordinary_lines_and_allowed_variables_are_kept(line):
+    assert scrub(f"{line}\n") == f"{line}\n"
+
+
+def test_a_new_rule_gives_no_stored_run_another_identity(cli, tmp_path, monkeypatch):
+    """Without a table, a run is known by its log. A variable may be all that names its program."""
+    failed = "ORDINARY=hunter2\na: Test NCCL failure common.cu:1 'internal error'\n"
+    (tmp_path / "failed.log").write_text(failed)
+    (tmp_path / "named.log").write_text(f"PROGRAM=/opt/all_gather_perf\n{Log().text()}")
+    files = list(tmp_path.glob("*.log"))
+    with monkeypatch.context() as patch:
+        patch.setattr(storable, "second_pass", iter)
+        before = [run["id"] for run in cli("ingest", *files, "--json").json["runs"]]
+    assert [run["id"] for run in cli("ingest", *files, "--json").json["runs"]] == before == [1, 2]
+
+
+def test_a_pools_variables_reach_the_probe_and_not_the_store(make_site, tmp_path):
+    pool = TWO_RAILS | {"env": {"ordinary": "hunter2", "NCCL_IB_TC": "41"}}
+    cell = Cell.of(make_site, f"sqlite:///{tmp_path}/canary.db", pools=[pool])
+    run = cell.probe(probes=["nvlink"]).runs[0]
+    with cell.site.store.read() as connection:
+        [detail] = runs.details(connection, [run.id])
+    config = cell.site.config
+    job = build_job(config, Assignment("nvlink", ("n0",)), config.pools[0], "c1", "probe-1", run.at)
+    objects = probe_objects(config, job, "store")
+    assert "hunter2" in json.dumps(objects)
+    [container] = objects[0]["spec"]["template"]["spec"]["containers"]
+    container["env"].append({"name": "INJECTED", "value": "hunter2"})
+    assert "hunter2" not in json.dumps([redacted(objects), detail.command])
+    assert "NCCL_IB_TC=41" in json.dumps(redacted(objects))
+    assert detail.command["env"]["NCCL_IB_TC"] == "41"
 
 
 def test_hosts_that_are_named_like_secrets_are_left_alone():

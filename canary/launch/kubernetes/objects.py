@@ -18,7 +18,7 @@ from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.model.jobs import ProbeJob
 from canary.model.nodes import PREFIX
-from canary.nccl.secrets import scrub
+from canary.nccl.secrets import scrub, scrub_variables
 
 Object = dict[str, Any]
 
@@ -90,9 +90,22 @@ def redacted(objects: list[Object]) -> list[Object]:
         if item["kind"] == "Secret":
             item["stringData"]["key"] = "<redacted>"
         elif item["kind"] == "Job":
-            for container in item["spec"]["template"]["spec"]["containers"]:
-                container["args"] = [scrub(word) for word in container["args"]]
+            pod = item["spec"]["template"]["spec"]
+            for container in (*pod["containers"], *pod.get("initContainers", ())):
+                _redact(container)
     return shown
+
+
+def _redact(container: Object) -> None:
+    """A webhook may have added variables, or a container."""
+    for place, word in enumerate(container.get("args", ())):
+        name, is_variable, value = word.partition("=")
+        if is_variable and name.isidentifier():
+            word = f"{name}={scrub_variables({name: value})[name]}"
+        container["args"][place] = scrub(word)
+    for each in container.get("env", ()):
+        if "value" in each and not each["name"].startswith("CANARY_") and each["value"] != _HOME:
+            each["value"] = scrub_variables({each["name"]: each["value"]})[each["name"]]
 
 
 def running_limit_s(job: ProbeJob) -> int:
