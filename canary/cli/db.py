@@ -56,14 +56,15 @@ def prune(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
 ) -> None:
-    """Remove old runs and raw logs. The evidence of baselines, findings and gates stays."""
+    """Remove old runs, logs, decisions and events. What a baseline or a gate needs stays."""
     before = (options.since(text, session.clock.now()) for text in (older_than, logs_older_than))
     counts = upkeep.prune(session.site, *before, dry_run=dry_run)
     session.report(
         counts,
         lambda: say(
-            f"{'Would remove' if dry_run else 'Removed'} {counts['runs']} runs and "
-            f"{counts['logs']} raw logs. {counts['kept_as_evidence']} old runs stay as evidence."
+            f"{'Would remove' if dry_run else 'Removed'} {counts['runs']} runs, "
+            f"{counts['logs']} raw logs, {counts['decisions']} gate decisions and "
+            f"{counts['events']} events. {counts['kept_as_evidence']} old runs stay as evidence."
         ),
     )
 

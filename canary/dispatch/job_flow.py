@@ -56,7 +56,9 @@ class JobFlow:
     def advance(self, progress: StepResult) -> None:
         active = self._active()
         started = [queued for queued in active if queued.state is JobState.STARTED]
-        outcomes = self._launcher.poll([queued.job for queued in started]) if started else {}
+        sound = [queued.job for queued in started if not queued.damaged]
+        outcomes = {q.job.name: _damaged(q) for q in started if q.damaged}
+        outcomes |= self._launcher.poll(sound) if sound else {}
         if outcomes:
             self._collect(started, outcomes, progress)
             active = self._active()
@@ -101,7 +103,7 @@ class JobFlow:
 
     def _start(self, queued: QueuedJob) -> Outcome | None:
         try:
-            return self._launcher.start(queued.job)
+            return _damaged(queued) if queued.damaged else self._launcher.start(queued.job)
         except ConfigError as error:  # Its pool has left the configuration.
             return Outcome.without_result(queued.job, "start_failed", str(error))
 
@@ -166,3 +168,8 @@ class JobFlow:
             with self._site.store.write() as connection:
                 jobs.mark_done(connection, gone)
         return len(gone)
+
+
+def _damaged(queued: QueuedJob) -> Outcome:
+    detail = f"The stored plan of {queued.job.name} cannot be read."
+    return Outcome.without_result(queued.job, "job_damaged", detail)

@@ -16,7 +16,6 @@ from canary.model.scope import BLAMING
 from canary.site import Site
 from canary.store import findings, settings
 
-_MARKED = "marked_nodes"  # what each blamed node shows, so that no change means no request
 # A GPU's fault has a setting of its own, and a node that could not be tested is not at fault.
 _TAINTING = (Origin.RUNS, Origin.FLAP)
 # These say that the node was not reached, which is no verdict on it.
@@ -55,7 +54,7 @@ def act(
             blamed.setdefault(finding.nodes[0], finding)
     at_fault = [name for name, finding in blamed.items() if finding.origin in _TAINTING]
     with site.store.read() as connection:
-        marked: dict[str, str] = settings.get(connection, _MARKED) or {}
+        marked: dict[str, str] = settings.get(connection, settings.MARKED) or {}
         tripped = {f.cell for f in findings.open_findings(connection, origin=Origin.BREAKER)}
     concluded = {request.node: mark for request in settled if (mark := _conclusion_of(request))}
 
@@ -138,5 +137,5 @@ def _apply(control: NodeControl, node: Node, mark: _Shown | None, *, taint: bool
 
 def _remember(site: Site, told: Mapping[str, str | None]) -> None:
     with site.store.write() as connection:
-        marked = {**(settings.get(connection, _MARKED) or {}), **told}
-        settings.put(connection, _MARKED, {k: v for k, v in marked.items() if v} or None)
+        marked = {**(settings.get(connection, settings.MARKED) or {}), **told}
+        settings.put(connection, settings.MARKED, {k: v for k, v in marked.items() if v} or None)

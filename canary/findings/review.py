@@ -25,9 +25,11 @@ def recall(
     connection: Connection, site: Site, cell: str, also_nodes: Collection[str] = ()
 ) -> CellHistory:
     """What the diagnosis and the planner need to know of a cell."""
-    recent = site.recent_runs.of_cell(connection, cell, site.config.findings.window, also_nodes)
+    still_open = findings.open_findings(connection, cell)
+    wanted = {*also_nodes, *(node for finding in still_open for node in finding.nodes)}
+    recent = site.recent_runs.of_cell(connection, cell, site.config.findings.window, wanted)
     closed = findings.closed_since(connection, recent[0].at, cell, Origin.RUNS) if recent else []
-    return CellHistory(recent, [*findings.open_findings(connection, cell), *closed])
+    return CellHistory(recent, [*still_open, *closed])
 
 
 class Review(NamedTuple):

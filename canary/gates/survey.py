@@ -8,7 +8,7 @@ from canary.findings.rules.port_histories import PortHistories
 from canary.gates.rules.evidence import Examiner
 from canary.model.findings import Finding, Waiver
 from canary.site import Site
-from canary.store import findings, waivers
+from canary.store import findings, runs, waivers
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,9 @@ class CellSurvey:
 
 def survey(site: Site, cell: str, members: Collection[str] = ()) -> CellSurvey:
     """Reviews first, so that a process that died before its review hides nothing."""
-    seen = review_cell(site, cell, members)
+    with site.store.read() as connection:  # With no inventory, any node may still be there.
+        wanted = members or runs.cells_of(connection, cell)
+    seen = review_cell(site, cell, wanted)
     with site.store.read() as connection:
         # A finding from before a node was given its cell follows the node.
         found = [

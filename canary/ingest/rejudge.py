@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from canary.catalog.catalog import plain_device_name
-from canary.findings.review import review
+from canary.findings.review import review_cell
 from canary.model.baselines import Baseline
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey
 from canary.model.table import ParsedRun
@@ -62,7 +62,8 @@ def review_cells_of(site: Site, touched: Sequence[Run]) -> None:
     if nodes := {node for run in touched for node in run.nodes}:
         with site.store.read() as connection:
             cell_of = runs.cells_of(connection)
-        review(site, sorted({cell_of[node] for node in nodes}))
+        for cell in sorted({cell_of[node] for node in nodes}):
+            review_cell(site, cell, {node for node in nodes if cell_of[node] == cell})
 
 
 def _read_again(

@@ -105,6 +105,7 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
         "unschedulable": ("A pod of the Job found no place in time.",
                           "Check the node's free resources and the pool's `tolerations`."),
         "start_failed": ("A pod's container did not start.", _DOCTOR),
+        "job_damaged": ("The Job's row in the store is damaged.", "Run again."),
         "preempted": ("A tenant or an eviction took the node.", "Run again when the node is idle."),
         "node_deleted": ("The node left the cluster.", "Test it when it is back."),
         "job_deleted": ("Someone else deleted the Job or one of its pods.", "Run again."),

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from canary.site import Site
-from canary.store import backups, pruning, versions
+from canary.store import backups, versions
 from canary.store.database import Store
+from canary.triggers import retention
 
 
 class StoreSchema(TypedDict):
@@ -34,6 +35,6 @@ def prune(
     site: Site, runs_before: datetime | None, logs_before: datetime | None, *, dry_run: bool
 ) -> dict[str, int]:
     """The counts of what was removed and kept. A time not given comes from `retention`."""
-    now, retention = site.clock.now(), site.config.retention
-    before = (runs_before or now - retention.runs, logs_before or now - retention.logs)
-    return {**pruning.prune(site.store, *before, dry_run=dry_run), "dry_run": dry_run}
+    now, keep = site.clock.now(), site.config.retention
+    before = (runs_before or now - keep.runs, logs_before or now - keep.logs)
+    return {**retention.prune(site, *before, dry_run=dry_run), "dry_run": dry_run}

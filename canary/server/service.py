@@ -41,6 +41,7 @@ from canary.triggers.drift_refresh import DriftWatcher
 from canary.triggers.flap_tests import follow_flaps
 from canary.triggers.joins import JoinWatcher
 from canary.triggers.nights import NightlySweep
+from canary.triggers.retention import prune_if_due
 
 _IDLE_S = 1.0  # how soon a request from another process is seen
 _BUSY_S = 0.25
@@ -192,6 +193,7 @@ class Service:
             ("nightly", self._nights.start_due, nightly),
             ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
             ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
+            ("pruning", partial(prune_if_due, self.site), every(timedelta(hours=1))),
             ("acting", self._act, every(_RETRY_EVERY)),
             ("cells", self.remember_cells, every(_RETRY_EVERY)),
             ("identity", self._claim_cluster, every(_CLAIM_EVERY)),

@@ -190,8 +190,17 @@ def _parse_url(text: str) -> URL:
     return url.set(drivername="sqlite", database=str(path))
 
 
+def _json_or_none(text: str | bytes) -> Any:
+    """SQLite lets any text into a JSON column. One such row must not fail a whole query."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
+
+
 _ENGINE_OPTIONS: dict[str, Any] = {
     "json_serializer": partial(json.dumps, separators=(",", ":"), allow_nan=False),
+    "json_deserializer": _json_or_none,
     "hide_parameters": True,
 }
 

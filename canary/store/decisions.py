@@ -3,12 +3,15 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, literal, select
 
 from canary.model.decisions import Decision, Gate, Objection, objections_json
 from canary.store.lookup import among
 from canary.store.schema.gates import decision_runs, decisions
 from canary.store.schema.runs import runs
+
+_read_objections = TypeAdapter(tuple[Objection, ...]).validate_python
 
 
 def add(connection: Connection, decision: Decision) -> Decision:
@@ -48,11 +51,18 @@ def search(
             Gate(row.gate),
             row.subject,
             row.at,
-            tuple(Objection(**reason) for reason in row.reasons),
+            _objections(row.reasons),
             tuple(sorted(evidence[row.id])),
-            tuple(row.notes),
-            tuple(row.baselines),
+            tuple(row.notes or ()),
+            tuple(row.baselines or ()),
             row.id,
         )
         for row in rows
     ]
+
+
+def _objections(stored: object) -> tuple[Objection, ...]:
+    try:
+        return _read_objections(stored)
+    except ValueError:
+        return (Objection("damaged", "The stored decision is damaged.", "Ask the gate again."),)

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, false, or_, select
+from sqlalchemy import Connection, Row, false, or_, select
 
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Request
@@ -12,6 +13,8 @@ from canary.model.runs import Run
 from canary.store import jobs
 from canary.store.lookup import rows_with
 from canary.store.schema.findings import events
+
+_KINDS = {kind.value: kind for kind in EventKind}
 
 
 def add(connection: Connection, event: Event) -> bool:
@@ -44,8 +47,17 @@ def search(
         rows = connection.execute(query).all()
     else:
         rows = rows_with(connection, query, events.c.node, nodes)
-    found = [replace(Event(**row._asdict()), kind=EventKind(row.kind)) for row in rows]
+    found = [_event(row) for row in rows]
+    found = [event for event in found if kinds is None or event.kind in kinds]
     return sorted(found, key=lambda event: (event.at, event.id))
+
+
+def _event(row: Row[*tuple[Any, ...]]) -> Event:
+    """A damaged row is read as a reboot, which voids the node's earlier evidence and no more."""
+    event = Event(**row._asdict())
+    if row.kind in _KINDS and isinstance(row.data, dict):
+        return replace(event, kind=_KINDS[row.kind])
+    return replace(event, kind=EventKind.REBOOT, data={})
 
 
 def since_runs(connection: Connection, runs: Sequence[Run]) -> list[Event]:

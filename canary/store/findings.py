@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, Row, select
 
 from canary.model.findings import Finding, Kind, Origin
@@ -12,12 +13,14 @@ from canary.store.schema.findings import findings
 
 _IDENTITY = ("cell", "origin", "kind", "rail", "subject")
 _IS_OPEN = findings.c.closed_at.is_(None)
+_read = TypeAdapter(Finding).validate_python
 
 
 def open_findings(
     connection: Connection, cell: str | None = None, origin: Origin | None = None
 ) -> list[Finding]:
-    return _select(connection, _IS_OPEN, cell=cell, origin=origin)
+    found = _select(connection, _IS_OPEN, cell=cell, origin=origin)
+    return [finding for finding in found if origin in (None, finding.origin)]
 
 
 def closed_since(
@@ -64,7 +67,21 @@ def _select(
 
 
 def _finding(row: Row[*tuple[Any, ...]]) -> Finding:
-    values = row._asdict()
-    values.update({name: tuple(values[name]) for name in ("nodes", "likely_causes", "evidence")})
-    values.update(kind=Kind(row.kind), origin=Origin(row.origin))
-    return Finding(**values)
+    """A damaged row stays a finding, of its whole cell, so that it holds the gate and no more."""
+    try:
+        return _read(row._asdict())
+    except ValueError:
+        summary = f"Finding {row.id} is damaged in the store. It said: {row.summary}"
+        return Finding(
+            kind=Kind.FLEET,
+            origin=Origin.BREAKER,  # which no run or signal closes
+            cause="damaged",
+            cell=row.cell,
+            nodes=(),
+            rail="",
+            summary=summary,
+            next_step="Restore a backup, or waive it.",
+            opened_at=row.opened_at,
+            id=row.id,
+            closed_at=row.closed_at,
+        )

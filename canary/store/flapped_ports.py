@@ -16,7 +16,10 @@ PortName = tuple[str, str]  # node and rail
 def load(connection: Connection) -> dict[PortName, FlappedPort]:
     ports = {}
     for row in connection.execute(select(flapped_ports)):
-        signals = tuple(Signal(datetime.fromisoformat(at), *rest) for at, *rest in row.signals)
+        try:
+            signals = tuple(Signal(datetime.fromisoformat(at), *rest) for at, *rest in row.signals)
+        except (TypeError, ValueError):  # The port is still known to have flapped.
+            signals = ()
         ports[row.node, row.rail] = replace(FlappedPort(**row._asdict()), signals=signals)
     return ports
 

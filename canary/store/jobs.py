@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from pydantic import Field, TypeAdapter
 from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob, Trigger
 from canary.model.nodes import NodeState
-from canary.model.runs import Source
+from canary.model.runs import UNKNOWN, Source
 from canary.store.schema.queue import job_plans, jobs, node_locks
 from canary.store.schema.triggers import gpu_time
 
@@ -40,6 +41,20 @@ class QueuedJob:
     gpus: int  # reserved, over all its nodes
     state: JobState = JobState.PLANNED
     id: int = 0
+    damaged: bool = False  # its row makes no sense, so all that can be done is to end it
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    measurements: Annotated[tuple[PlannedMeasurement, ...], Field(min_length=1)]
+    concurrent: bool
+    states: Annotated[tuple[NodeState, ...], Field(min_length=1)]
+    sku: str
+    fabric: str
+    image: str
+
+
+_read_plan = TypeAdapter(_Plan).validate_python
 
 
 class Launched(NamedTuple):
@@ -81,9 +96,10 @@ def add(connection: Connection, planned: Sequence[QueuedJob], source: Source) ->
 
 
 def active(connection: Connection, source: Source) -> list[QueuedJob]:
-    query = select(jobs, job_plans.c.plan).join(job_plans)
+    query = select(jobs, job_plans.c.plan).outerjoin(job_plans)
     query = query.where(_IS_ACTIVE, jobs.c.source == source.value)
-    return sorted(map(_queued, connection.execute(query)), key=lambda queued: queued.id)
+    found = [_queued(connection, row) for row in connection.execute(query).all()]
+    return sorted(found, key=lambda queued: queued.id)
 
 
 def newest(connection: Connection) -> int:
@@ -180,28 +196,35 @@ def _plan(queued: QueuedJob) -> dict[str, Any]:
     }
 
 
-def _queued(row: Row[Any]) -> QueuedJob:
-    plan = row.plan
-    states = tuple(NodeState(*state) for state in plan["states"])
+def _queued(connection: Connection, row: Row[Any]) -> QueuedJob:
+    try:
+        plan, trigger, damaged = _read_plan(row.plan), Trigger(row.trigger), False
+    except ValueError:
+        held = tuple(NodeState(node) for node, job in locks(connection).items() if job == row.id)
+        nothing = PlannedMeasurement(row.probe, (), {}, 1, 1, 0)
+        plan = _Plan((nothing,), False, held, UNKNOWN, UNKNOWN, "")
+        trigger, damaged = Trigger.MANUAL, True
+    nodes = tuple(state.name for state in plan.states)
     job = ProbeJob(
         row.name,
         row.probe,
         row.pool,
         row.cell,
-        tuple(state.name for state in states),
-        tuple(map(PlannedMeasurement.from_json, plan["measurements"])),
-        plan["concurrent"],
+        nodes,
+        plan.measurements,
+        plan.concurrent,
         row.created_at,
     )
     return QueuedJob(
         job,
         row.batch,
-        Trigger(row.trigger),
-        states,
-        plan["sku"],
-        plan["fabric"],
-        plan["image"],
+        trigger,
+        plan.states,
+        plan.sku,
+        plan.fabric,
+        plan.image,
         row.gpus,
         JobState(row.state),
         row.id,
+        damaged,
     )

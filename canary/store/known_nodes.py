@@ -39,4 +39,6 @@ def forget(connection: Connection, gone: Collection[str]) -> None:
 
 
 def _known(row: Row[Any]) -> KnownNode:
-    return replace(KnownNode(**row._asdict()), owed=row.owed and Trigger(row.owed))
+    """A debt that makes no sense is read as the fullest test."""
+    owed = Trigger(row.owed) if row.owed in set(Trigger) else row.owed and Trigger.JOIN
+    return replace(KnownNode(**row._asdict()), owed=owed)

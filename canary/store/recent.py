@@ -6,11 +6,12 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from canary.model.runs import Run
 from canary.store import newest, runs
 from canary.store.lookup import among, rows_with
+from canary.store.schema.gates import cell_members
 from canary.store.schema.runs import nodes, run_nodes, targets
 
 _DAY_S = 86_400
@@ -35,7 +36,8 @@ class RecentRuns:
         """The runs of a cell's nodes, oldest first.
 
         Each target gives at least `window` of history before its newest pass or fail, however long
-        ago that was, and all since. `also_nodes` adds nodes last measured in another cell.
+        ago that was, and all since. A node that was not measured within `window` of the cell's
+        newest run has probably left, and counts only if it is a member or among `also_nodes`.
         """
         times = _times_by_id(connection, cell, window, also_nodes)
         last_rejudgement = newest.revision(connection).last_rejudgement
@@ -56,8 +58,12 @@ def _times_by_id(
     connection: Connection, cell: str, window: timedelta, also_nodes: Collection[str]
 ) -> dict[int, int]:
     query = select(targets.c.id, targets.c.last_at, targets.c.node)
-    found = list(connection.execute(query.join(nodes).where(nodes.c.cell == cell)).all())
-    others = set(also_nodes).difference(row[2] for row in found)
+    in_cell = nodes.c.cell == cell
+    last = connection.scalar(select(func.max(nodes.c.cell_as_of)).where(in_cell)) or 0
+    lately = nodes.c.cell_as_of >= last - int(window.total_seconds())
+    found = list(connection.execute(query.join(nodes).where(in_cell, lately)).all())
+    members = select(cell_members.c.node).where(cell_members.c.cell == cell)
+    others = {*also_nodes, *connection.scalars(members)}.difference(row[2] for row in found)
     found += rows_with(connection, query, targets.c.node, others)
     # Targets share a query by the day, since a constant lets both databases use the index.
     by_start = defaultdict(list)

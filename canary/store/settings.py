@@ -9,6 +9,7 @@ from canary.store.schema.base import settings
 STORE_ID = "store_id"
 SIMULATED = "simulated"
 PAUSED = "paused"  # who paused, why and when; absent while probing is allowed
+MARKED = "marked_nodes"  # what each blamed node shows, so that no change means no request
 
 
 def get(connection: Connection, name: str) -> Any:

@@ -12,7 +12,7 @@ from canary.model.nodes import Fleet
 from canary.model.runs import Source
 from canary.probes.kinds import targets_of
 from canary.site import Site
-from canary.store import jobs, nights, pruning, queue, settings
+from canary.store import jobs, nights, queue, settings
 from canary.store.database import Connection
 from canary.store.nights import Night
 from canary.triggers.cron import slots_after
@@ -51,21 +51,16 @@ class NightlySweep:
         service_log.info("night_started", due=slot, nodes=len(requests), missed=len(missed))
 
     def end_finished(self) -> None:
-        """Proposes baselines and prunes, then ends the night, so that a crash skips neither."""
+        """Proposes baselines, then ends the night, so that a crash does not skip that."""
         site = self._site
         with site.store.read() as connection:
             over = [n for n in nights.running(connection) if self._is_over(connection, n)]
-            previous = nights.last_ended(connection)
         if not over:
             return
-        # A step that always failed would otherwise be repeated for ever, and nothing be pruned.
+        # A step that always failed would otherwise be repeated for ever.
         steps, proposed = StepResult(), []
         with steps.isolated():
             proposed = [b.id for b in approval.propose(site, only_missing=True).proposed]
-        if previous:
-            # From the night before, so that one jump of the clock cannot take all of history.
-            start, retention = min(previous, site.clock.now()), site.config.retention
-            pruning.prune(site.store, start - retention.runs, start - retention.logs)
         for night in over:
             with site.store.write() as connection:
                 nights.end(connection, night.due_at, site.clock.now())

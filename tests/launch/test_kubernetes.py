@@ -16,6 +16,7 @@ from canary.clock import SystemClock, VirtualClock
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
 from canary.launch.kubernetes.launcher import KubernetesLauncher
+from canary.launch.kubernetes.objects import STORE_LABEL
 from canary.model.jobs import Assignment
 from canary.model.runs import FABRIC, RAIL
 from canary.nccl.parse import parse_text
@@ -118,6 +119,15 @@ def test_a_half_made_job_is_completed(rig, cluster):
     rig.launcher.start(job)
     (service,), (batch,) = cluster.probes("Service"), cluster.probes()
     assert service["metadata"]["ownerReferences"][0]["uid"] == batch["metadata"]["uid"]
+
+
+def test_a_copy_of_a_pod_without_the_jobs_label_is_ignored(rig, cluster):
+    job = rig.start_and_hold()
+    pod = cluster.probes("Pod")[0]
+    labels = {STORE_LABEL: pod["metadata"]["labels"][STORE_LABEL]}
+    copy = {"metadata": {"name": "debug", "labels": labels}, "spec": pod["spec"]}
+    cluster.api.create(path_of("Pod", namespace=NAMESPACE), copy)
+    assert (rig.launcher.existing(), rig.poll(job, 0)) == ({job.name}, None)
 
 
 def test_another_stores_jobs_are_not_ours(rig, cluster):

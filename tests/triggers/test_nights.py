@@ -21,6 +21,7 @@ from canary.store.schema.queue import requests
 from canary.store.schema.triggers import nights
 from canary.triggers import drift_refresh
 from canary.triggers.nights import NightlySweep
+from canary.triggers.retention import prune_if_due
 from tests.support.scheduling import SimulatedSite
 
 pytestmark = pytest.mark.slow
@@ -126,12 +127,13 @@ def test_a_clock_that_once_ran_ahead_holds_up_no_night_and_prunes_nothing(simula
         night.start_due()
         sim.dispatch()
         night.end_finished()
+        prune_if_due(sim.site)
     assert [request.verdict for request in sim.requests()] == [Verdict.PASS] * 4
     with sim.store.read() as connection:
         assert len(runs.search(connection, runs.RunFilter())) >= 3
 
 
-def test_history_past_its_retention_is_pruned_after_a_night(simulate):
+def test_history_past_its_retention_is_pruned_each_day(simulate):
     sim = simulate(nodes=1, nightly=NVLINK_ONLY, retention={"runs": "36h"})
     night = scheduler(sim)
     for _ in range(5):
@@ -139,6 +141,7 @@ def test_history_past_its_retention_is_pruned_after_a_night(simulate):
         night.start_due()
         sim.dispatch()
         night.end_finished()
+        prune_if_due(sim.site)
     with sim.store.read() as connection:
         assert len(runs.search(connection, runs.RunFilter())) == 3
 

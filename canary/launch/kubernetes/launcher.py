@@ -146,7 +146,8 @@ class KubernetesLauncher:
     def _pods_by_job(self) -> dict[str, list[Json]]:
         pods = defaultdict(list)
         for pod in self._list("Pod"):
-            pods[pod["metadata"]["labels"][JOB_LABEL]].append(pod)
+            if job := pod["metadata"]["labels"].get(JOB_LABEL):  # not somebody's copy
+                pods[job].append(pod)
         return pods
 
     def _rest_after(self, listed: int) -> None:

@@ -124,7 +124,7 @@ run_nodes = Table(
     Column("run_id", Integer, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("at", BigInteger, nullable=False),  # the run's, in Unix seconds, for the index
-    Column("state_id", Integer, ForeignKey("node_states.id"), nullable=False),
+    Column("state_id", Integer, ForeignKey("node_states.id"), nullable=False, index=True),
     Column("target_id", Integer, ForeignKey("targets.id"), nullable=False),
     Index(None, "target_id", "at"),
     sqlite_with_rowid=False,
