@@ -37,7 +37,7 @@ rules:
     resources: [pods/log]
     verbs: [get]
   - apiGroups: [""]
-    resources: [events]
+    resources: [events, resourcequotas]
     verbs: [list]
   # For `canary doctor`. In a Role, this is the one namespace.
   - apiGroups: [""]

@@ -22,11 +22,15 @@ spec:
         request.operation == 'CREATE' || object.spec != oldObject.spec ||
         object.metadata.?labels.?role.orValue('') != oldObject.metadata.?labels.?role.orValue('')
   variables:
-    # The first two are settings.
+    # The first four are settings. Those after the second are for pools that ask for more.
     - name: repositories
       expression: "[]"
     - name: runtimeClass
       expression: '"nvidia"'
+    - name: poolRuntimeClasses
+      expression: "{}"
+    - name: shared
+      expression: '{"configMaps": [], "claimTemplates": [], "hostPaths": []}'
     - name: isJob
       expression: request.kind.kind == 'Job'
     - name: pod
@@ -41,6 +45,10 @@ spec:
       expression: variables.spec.?serviceAccountName.orValue('default')
     - name: role
       expression: variables.pod.?metadata.?labels.?role.orValue('')
+    - name: wantedRuntimeClass
+      expression: >-
+        dyn(variables.poolRuntimeClasses)[?variables.pod.?metadata.?labels[?'nccl-canary/pool']
+        .orValue('')].orValue(variables.runtimeClass)
     - name: isProbe
       expression: variables.account == 'nccl-canary'
     - name: owners
@@ -80,24 +88,37 @@ spec:
       reason: Forbidden
       message: Nothing may be mounted at /models, at / or by a path with '..' in it.
     - expression: >-
-        !variables.isProbe || variables.spec.?runtimeClassName.orValue('') == variables.runtimeClass
+        !variables.isProbe ||
+        variables.spec.?runtimeClassName.orValue('') == variables.wantedRuntimeClass
       reason: Forbidden
       messageExpression: >-
-        variables.runtimeClass == '' ? 'A probe may name no RuntimeClass.' :
-        'A probe must use the RuntimeClass ' + variables.runtimeClass + '.'
+        variables.wantedRuntimeClass == '' ? 'A probe may name no RuntimeClass.' :
+        'A probe must use the RuntimeClass ' + string(variables.wantedRuntimeClass) + '.'
     - expression: >-
         !variables.isProbe || !variables.spec.?automountServiceAccountToken.orValue(true)
       reason: Forbidden
       message: A probe gets no token. Set automountServiceAccountToken to false.
     # The prefix keeps a Job from taking the name of another Secret, such as the database's.
+    # SR-IOV's resource injector adds a downwardAPI volume, which holds only the pod's own fields.
     - expression: >-
         !variables.isProbe || variables.spec.?volumes.orValue([]).all(v, has(v.emptyDir) ||
+        has(v.downwardAPI) ||
+        v.?configMap.?name.orValue('') in dyn(variables.shared).configMaps ||
+        v.?hostPath.?path.orValue('') in dyn(variables.shared).hostPaths ||
         variables.run.startsWith('probe-') &&
         v.?secret.?secretName.orValue(v.?configMap.?name.orValue('')) == variables.run)
       reason: Forbidden
       message: >-
-        A probe may have no volume but emptyDir, and the Secret and ConfigMap that are named
-        after its Job, whose name must then begin with probe-.
+        A probe may have no volume but emptyDir, downwardAPI, those that the configuration names,
+        and the Secret and ConfigMap that are named after its Job, whose name must then begin
+        with probe-.
+    - expression: >-
+        variables.spec.?resourceClaims.orValue([]).all(c, variables.isProbe &&
+        has(c.resourceClaimTemplateName) &&
+        (c.resourceClaimTemplateName in dyn(variables.shared).claimTemplates ||
+        variables.run.startsWith('probe-') && c.resourceClaimTemplateName == variables.run))
+      reason: Forbidden
+      message: A probe may claim devices only by a pool's template, or one named after its Job.
     - expression: >-
         !variables.isProbe || variables.containers.all(c, size(c.?envFrom.orValue([])) == 0 &&
         c.?env.orValue([]).all(e,

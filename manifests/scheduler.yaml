@@ -73,10 +73,10 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # The limit leaves room for the commands that people run in this pod.
+          # The limits leave room for the commands that people run in this pod.
           resources:
             requests: {cpu: 100m, memory: 384Mi}
-            limits: {memory: 2Gi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -59,7 +59,8 @@ def read_node(config: Config, raw: Json) -> Node | None:
         return None
     offered = status.get("allocatable", {})
     taints = tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ()))
-    gpus = int(parse_quantity(offered.get(pool.gpu_resource, 0)))
+    # A Node does not show DRA's devices. One that has lost a GPU is found by getting no pod.
+    gpus = pool.gpus if pool.claims_gpus else int(parse_quantity(offered.get(pool.gpu_resource, 0)))
     shared = _sharing(pool, labels, offered, gpus)
     obstacle, detail = (
         _unready(raw, labels, taints)

@@ -3,8 +3,8 @@
 from urllib.parse import quote
 
 _KINDS = {
-    "/api/v1": "ConfigMap Event Namespace Node PersistentVolumeClaim Pod ResourceQuota Secret "
-    "Service ServiceAccount",
+    "/api/v1": "ConfigMap Event LimitRange Namespace Node "
+    "PersistentVolumeClaim Pod ResourceQuota Secret Service ServiceAccount",
     "/apis/admissionregistration.k8s.io/v1": "ValidatingAdmissionPolicy "
     "ValidatingAdmissionPolicyBinding",
     "/apis/apps/v1": "Deployment",
@@ -14,6 +14,7 @@ _KINDS = {
     "/apis/node.k8s.io/v1": "RuntimeClass",
     "/apis/policy/v1": "PodDisruptionBudget",
     "/apis/rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
+    "/apis/resource.k8s.io/v1": "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice",
     "/apis/scheduling.k8s.io/v1": "PriorityClass",
 }
 _GROUP_OF = {kind: group for group, kinds in _KINDS.items() for kind in kinds.split()}

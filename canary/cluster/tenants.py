@@ -44,6 +44,8 @@ def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
 
 def claim_holdings(config: Config, claim: Json) -> tuple[Holding, ...]:
     """The GPUs allocated to a claim, whether or not a pod uses it yet."""
+    if claim["metadata"]["namespace"] == config.namespace:  # a probe's own
+        return ()
     allocation = claim.get("status", {}).get("allocation", {})
     drivers = {driver for pool in config.pools for driver in pool.gpu_claim_drivers}
     named = [

@@ -45,6 +45,12 @@ class Install(Settings):
     storage_class: str | None = Field(
         default=None, description="That volume's StorageClass. SQLite needs a block device."
     )
+    scheduler_resources: dict[Literal["requests", "limits"], dict[str, str]] = Field(
+        default={}, description="Over the scheduler's own `requests` and `limits`, for a quota."
+    )
+    openshift: bool = Field(
+        default=False, description="Let both accounts use the SCC `nonroot-v2`."
+    )
     image_pull_secrets: tuple[SecretName, ...] = Field(
         default=(), description="For the scheduler's image. A pool has its own."
     )

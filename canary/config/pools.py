@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from canary.config.base import DnsLabel, Image, Settings, Size, matching
+from canary.config.pods import GPU_CLAIM, AbsolutePath, Claim, Exceptions, Mount
 
 FABRIC_PATTERN = r"[a-z]+[1-9][0-9]{0,3}|nvlink|pcie"
 FABRIC_HINT = (
@@ -114,23 +115,35 @@ class Pool(Settings):
     resources: dict[str, str] = Field(
         default={}, description="More for each pod to request: RDMA devices, hugepages, memory."
     )
+    claims: dict[DnsLabel, Claim] = Field(default={}, description="DRA devices for each pod.")
+    mounts: dict[AbsolutePath, Mount] = Field(default={}, description="Files, by their path.")
+    exceptions: Exceptions = Field(default_factory=Exceptions, description="To `restricted`.")
+    runtime_class: str | None = Field(
+        default=None, description="In place of the top-level one; `null` for none."
+    )
+    scheduler_name: str | None = Field(default=None, description="As `volcano` or `kai-scheduler`.")
+    labels: dict[str, str] = Field(default={}, description="For each Job and pod, as for a queue.")
     annotations: dict[str, str] = Field(default={}, description="For each pod, as for Multus.")
     tolerations: tuple[dict[str, Any], ...] = Field(default=(), description="More for each pod.")
     image_pull_secrets: tuple[str, ...] = Field(default=(), description="The Secrets' names.")
     queue: str | None = Field(default=None, description="A Kueue LocalQueue.")
     env: dict[VariableName, VariableValue] = Field(
         default={},
-        description="More variables. Those that isolate a probe's path cannot be changed.",
+        description="More variables. `run` and `doctor` name those that a probe must override.",
     )
 
     network: str | None = Field(
-        default=None, description="`NCCL_NET`: `IB` by default, and `Libfabric` on EFA."
+        default=None, description="`NCCL_NET`: `IB` by default, and `AWS Libfabric` on EFA."
     )
     gpu_direct: bool = Field(default=True, description="A run must prove GPUDirect RDMA.")
     min_channels: int | None = Field(
-        default=8, ge=1, description="`NCCL_MIN_NCHANNELS` on a rail, so that one rank can fill it."
+        default=8,
+        ge=1,
+        description="`NCCL_MIN_NCHANNELS` on a rail, so that one rank fills it; 16 above 400G.",
     )
-    concurrent_rails: bool = Field(default=True, description="Measure a pair's rails at once.")
+    concurrent_rails: bool = Field(
+        default=True, description="Measure a pair's rails at once, except on EFA."
+    )
     group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` probe.")
     sweeps: Sweeps = Field(default_factory=Sweeps, description="Sizes and iterations.")
 
@@ -143,8 +156,24 @@ class Pool(Settings):
         return self.fabric.startswith("efa")
 
     @property
+    def port_gbps(self) -> int:
+        """The rate of one port in Gbit/s, or 0 without a network."""
+        return int(re.sub(r"\D", "", self.fabric) or 0)
+
+    @property
+    def claims_gpus(self) -> bool:
+        return GPU_CLAIM in self.claims
+
+    @property
     def network_name(self) -> str:
+        """What the name in NCCL's `Using network` line must contain."""
         return self.network or ("Libfabric" if self.is_efa else "IB")
+
+    @model_validator(mode="after")
+    def _claims_all_gpus(self) -> Self:
+        if self.claims_gpus and self.claims[GPU_CLAIM].count != self.gpus:
+            raise ValueError(f"a probe holds every GPU, so set claims.gpus.count to {self.gpus}")
+        return self
 
     @model_validator(mode="after")
     def _rails_fit_the_node(self) -> Self:

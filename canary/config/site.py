@@ -79,6 +79,14 @@ class Config(Settings):
             )
         return image
 
+    @property
+    def has_exceptions(self) -> bool:
+        return any(pool.exceptions.granted for pool in self.pools)
+
+    def runtime_class_of(self, pool: Pool) -> str | None:
+        own = "runtime_class" in pool.model_fields_set
+        return pool.runtime_class if own else self.runtime_class
+
     @model_validator(mode="after")
     def _pools_have_distinct_names(self) -> Self:
         names = [pool.name for pool in self.pools]

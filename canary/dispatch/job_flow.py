@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from canary.cluster.errors import ForbiddenError
 from canary.errors import ConfigError, UnavailableError
 from canary.findings.review import review
-from canary.launch import Launcher
+from canary.launch import Launcher, NoRoomError
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
 from canary.site import Site
@@ -68,9 +68,13 @@ class JobFlow:
         planned = [queued for queued in self._active() if queued.state is JobState.PLANNED]
         started, refused = [], {}
         try:
-            for queued in planned:
+            for queued in sorted(planned, key=lambda queued: queued.trigger.priority):
                 with progress.isolated():
-                    if outcome := self._start(queued):
+                    try:
+                        outcome = self._start(queued)
+                    except NoRoomError:
+                        break
+                    if outcome:
                         refused[queued.job.name] = outcome
                     else:
                         started.append(queued)

@@ -12,9 +12,11 @@ from canary.errors import ConfigError
 from canary.install.credentials import credential_files, pod_settings
 from canary.install.placeholders import require_filled_in
 from canary.install.source import Object, find, read_folder, to_yaml
+from canary.launch.kubernetes.pool_objects import pool_objects, pool_volumes, shared_name
 from canary.model.nodes import PREFIX
 
 CONFIG_DIGEST = PREFIX + "config"
+POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 _POSTGRESQL_PORT = 5432
@@ -26,6 +28,12 @@ def install_objects(config: Config) -> list[Object]:
     options = config.install
     objects = read_folder()
     objects.insert(objects.index(find(objects, "Deployment")), _config_map(config))
+    objects += (item for pool in config.pools for item in pool_objects(pool, config.namespace))
+    if config.has_exceptions:
+        find(objects, "Namespace")["metadata"]["labels"][POD_SECURITY] = "privileged"
+        objects = read_folder("options/exceptions") + objects
+    if options.openshift:
+        objects += _security_context_constraints(config)
     if options.uncordon_gate:
         objects += read_folder("options/uncordon-gate")
     if options.signatures:
@@ -86,8 +94,43 @@ def _move(item: Object, namespace: str) -> None:
         matched["namespaceSelector"]["matchLabels"][_NAMESPACE_LABEL] = namespace
 
 
+def _security_context_constraints(config: Config) -> list[Object]:
+    objects = read_folder("options/openshift")
+    if config.has_exceptions:  # Our own policy narrows it to what was granted.
+        find(objects, "Role")["rules"][0]["resourceNames"].append("privileged")
+    return objects
+
+
+def _pool_variables(config: Config) -> dict[str, object]:
+    """What the policies admit because a pool asks for it."""
+    pools = config.pools
+    volumes = [volume for pool in pools for volume, _ in pool_volumes(pool)]
+    return {
+        "shared": {
+            "configMaps": sorted({v["configMap"]["name"] for v in volumes if "configMap" in v}),
+            "claimTemplates": [shared_name(pool) for pool in pools if pool.claims],
+            "hostPaths": sorted({v["hostPath"]["path"] for v in volumes if "hostPath" in v}),
+        },
+        "poolRuntimeClasses": {
+            pool.name: config.runtime_class_of(pool) or ""
+            for pool in pools
+            if config.runtime_class_of(pool) != config.runtime_class
+        },
+        "selectors": {pool.name: pool.node_selector for pool in pools},
+        "grants": {
+            pool.name: [
+                *["privileged"] * pool.exceptions.privileged,
+                *["hostNetwork"] * pool.exceptions.host_network,
+                *pool.exceptions.host_paths,
+            ]
+            for pool in pools
+        },
+    }
+
+
 def _set_policy_variables(objects: list[Object], config: Config) -> None:
     settings = {
+        **_pool_variables(config),
         "repositories": _repositories(config),
         "runtimeClass": config.runtime_class or "",
         "pools": [pool.node_selector for pool in config.pools],
@@ -128,6 +171,8 @@ def _set_scheduler(deployment: Object, config: Config) -> None:
     template["metadata"]["annotations"] = {CONFIG_DIGEST: config_digest(config)}
     pod = template["spec"]
     pod["containers"][0]["image"] = config.scheduler_image
+    for kind, amounts in config.install.scheduler_resources.items():
+        pod["containers"][0]["resources"][kind] |= amounts
     if names := config.install.image_pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in names]
     if credential_files(config):

@@ -7,6 +7,10 @@ from canary.model.jobs import Outcome, ProbeJob
 from canary.model.runs import Source
 
 
+class NoRoomError(Exception):
+    """The Job does not fit yet. It stays planned, and is offered again at the next step."""
+
+
 class Launcher(Protocol):
     """Any call may be repeated, by this process or by the one that takes over after a crash.
 
@@ -16,7 +20,10 @@ class Launcher(Protocol):
     source: Source
 
     def start(self, job: ProbeJob) -> Outcome | None:
-        """Make the Job exist. Returns an outcome only if it was refused for good."""
+        """Make the Job exist. Returns an outcome only if it was refused for good.
+
+        Raises NoRoomError if it must wait for other Jobs to end.
+        """
 
     def poll(self, jobs: Sequence[ProbeJob]) -> Mapping[str, Outcome]:
         """The outcomes of those started Jobs that have ended, vanished or run out of time."""

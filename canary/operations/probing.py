@@ -27,6 +27,7 @@ from canary.operations.runs import run_json
 from canary.operations.status import finding_json
 from canary.planning.selection import Selection
 from canary.probes.jobs import build_job
+from canary.probes.kinds import overrides
 from canary.site import Site
 from canary.store import runs
 from canary.wording import node_list
@@ -65,7 +66,7 @@ def probe_cluster(
     fleet = ClusterFleet(api, site.config)
     nodes = fleet.nodes()
     partners = tuple(selection.nodes) if len(set(selection.nodes)) > 1 else ()
-    targets = _targets(site.config, selection, nodes)
+    targets = _targets(site.config, selection, nodes, tell)
     errand = Errand(targets, timeout=timeout, patient=wait, partners=partners)
     return _report(site, probe_and_act(site, api, fleet, errand, tell), nodes)
 
@@ -94,7 +95,7 @@ def preview_cluster(
     else:
         tell("There is no cluster to ask, so these objects are for example nodes.")
         nodes = preview.example_fleet(config, selection)
-    targets = _targets(config, selection, nodes)
+    targets = _targets(config, selection, nodes, tell)
     for node in nodes:
         if node.name in targets and node.obstacle:
             tell(f"{node.name} would not be tested: {node.obstacle}.")
@@ -172,9 +173,12 @@ def tell_of_step(tell: Tell, tick: Tick) -> None:
 
 
 def _targets(
-    config: Config, selection: Selection, nodes: Sequence[Node]
+    config: Config, selection: Selection, nodes: Sequence[Node], tell: Tell
 ) -> Mapping[str, Sequence[Target]]:
     if targets := selection.targets(config, nodes):
+        for name in sorted({node.pool for node in nodes if node.name in targets}):
+            for sentence in overrides(config.pool(name)):
+                tell(sentence)
         return targets
     raise ClusterError(
         "No node matches a pool, so nothing was tested", "Check each `nodeSelector`."

@@ -7,9 +7,12 @@ EVERY_PROBE = {
     # Only INFO prints the lines that prove the path.
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,ENV",
+    "NCCL_DEBUG_FILE": "",
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     # Nodes of one NVL72 rack would otherwise talk over NVLink.
     "NCCL_MNNVL_ENABLE": "0",
+    # NCCL 2.24 to 2.26 would make NUMA calls that seccomp refuses to a pod without SYS_NICE.
+    "NCCL_CUMEM_HOST_ENABLE": "0",
 }
 _ON_THE_WIRE = {
     # Trees and switches that reduce send less than busbw assumes, which hides a slow NIC.
@@ -17,17 +20,26 @@ _ON_THE_WIRE = {
     "NCCL_COLLNET_ENABLE": "0",
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_CROSS_NIC": "0",
+    # NCCL 2.24 to 2.26 merge a card's two ports unless they are told both.
     "NCCL_IB_MERGE_NICS": "0",
+    "NCCL_NET_MERGE_LEVEL": "LOC",
+    # A dead path must raise the error that names its HCA well within a measurement's limit:
+    # after 30 s in a transfer, and after 2 s rather than 60 while connecting.
+    "NCCL_IB_TIMEOUT": "20",
+    "NCCL_IB_RETRY_CNT": "7",
+    "NCCL_IB_MQP_RETRY_CNT": "5",
 }
 
 
 def network_env(pool: Pool, hcas: tuple[str, ...]) -> dict[str, str]:
     """The pool's own variables can tune a probe, but not change what it measures."""
-    env = {"NCCL_SOCKET_IFNAME": f"={pool.interface}"}
+    # Before NCCL 2.27, GPUDirect over Grace's C2C link is off unless asked for.
+    env = {"NCCL_SOCKET_IFNAME": f"={pool.interface}", "NCCL_NET_GDR_C2C": "1"}
     if pool.is_efa:
         env["FI_PROVIDER"] = "efa"  # Libfabric would otherwise fall back to TCP.
     env |= {**pool.env, **EVERY_PROBE, **_ON_THE_WIRE}
-    env["NCCL_NET"] = pool.network_name  # An error, rather than a fall back to sockets.
+    # An error, rather than a fall back to sockets. Every aws-ofi-nccl takes its older name.
+    env["NCCL_NET"] = pool.network or ("AWS Libfabric" if pool.is_efa else "IB")
     if hcas:
         env["NCCL_IB_HCA"] = "=" + ",".join(hcas)  # Without "=", mlx5_1 matches mlx5_10 too.
     return env

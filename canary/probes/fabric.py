@@ -13,7 +13,8 @@ def _measurement(pool: Pool, _rail: str, timeout_s: int) -> PlannedMeasurement:
     return PlannedMeasurement(
         name=FABRIC,
         argv=command(pool, pool.sweeps.fabric, gpus=1),
-        env=network_env(pool, hcas),
+        # A ring leaves by the NIC that it came in on, which it often reaches only through PXN.
+        env={**network_env(pool, hcas), "NCCL_PXN_DISABLE": "0"},
         processes_per_node=pool.gpus,
         gpus_per_node=pool.gpus,
         timeout_s=timeout_s,

@@ -14,9 +14,9 @@ def build_job(
     timeout_s = max(1, round(config.timeouts.measure.total_seconds()))
     measure = KINDS[assignment.probe].measurement
     measurements = tuple(measure(pool, rail, timeout_s) for rail in assignment.rails or [""])
-    # Rails that share a GPU would slow each other down.
+    # Rails that share a GPU would slow each other down, and on EFA two GPUs may share a NIC.
     gpus = {pool.rails[rail].gpu for rail in assignment.rails}
-    concurrent = pool.concurrent_rails and len(gpus) == len(assignment.rails)
+    concurrent = pool.concurrent_rails and len(gpus) == len(assignment.rails) and not pool.is_efa
     return ProbeJob(
         name, assignment.probe, pool.name, cell, assignment.nodes, measurements, concurrent, now
     )

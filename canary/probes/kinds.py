@@ -43,3 +43,21 @@ def targets_of(
         for name in KINDS[probe].rails(pool)
         if wanted is None or name in wanted
     )
+
+
+def overrides(pool: Pool) -> list[str]:
+    """A sentence for each variable of the pool's `env` that some probe must set otherwise."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for kind in KINDS.values():
+        for name in kind.rails(pool)[:1]:
+            env = kind.measurement(pool, name, 1).env
+            for variable, value in pool.env.items():
+                if (ours := env.get(variable, "each node's own")) != value:
+                    found.setdefault((variable, ours), []).append(kind.name)
+    return [
+        f"The pool {pool.name} sets {variable}={pool.env[variable]}, but {' and '.join(probes)} "
+        f"probes use {ours or 'an empty value'}."
+        + " Set `network` instead."
+        * (variable == "NCCL_NET")
+        for (variable, ours), probes in found.items()
+    ]

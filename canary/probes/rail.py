@@ -14,10 +14,17 @@ HOST_CAUSES = (
 HOST_CHECK = "Compare the host's PCIe, GPUDirect and NIC settings with a healthy node's."
 
 
+def min_channels(pool: Pool) -> int | None:
+    """By default twice what NCCL plans by itself: 4 channels for 400G, and 8 for 800G."""
+    chosen = "min_channels" in pool.model_fields_set
+    return pool.min_channels if chosen or pool.port_gbps <= 400 else 16
+
+
 def _measurement(pool: Pool, name: str, timeout_s: int) -> PlannedMeasurement:
     rail = pool.rails[name]
     hcas = () if pool.is_efa else (rail.port,)
-    channels = {"NCCL_MIN_NCHANNELS": str(pool.min_channels)} if pool.min_channels else {}
+    least = min_channels(pool)
+    channels = {"NCCL_MIN_NCHANNELS": str(least)} if least else {}
     isolation = {"CUDA_VISIBLE_DEVICES": str(rail.gpu), "NCCL_PXN_DISABLE": "1"}
     return PlannedMeasurement(
         name=name,

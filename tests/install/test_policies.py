@@ -83,6 +83,11 @@ POD_RULES = {
         "no volume but",
     ),
     "an emptyDir": (volume(emptyDir={}), None),
+    "SR-IOV's injected volume": (volume(downwardAPI={"items": []}), None),
+    "another's claim": (
+        setting(resourceClaims=[{"name": "a", "resourceClaimName": "b"}]),
+        "claim devices only",
+    ),
     "its own ConfigMap": (volume(configMap={"name": RUN}), None),
     "another ConfigMap": (volume(configMap={"name": "nccl-canary-config"}), "no volume but"),
     "another run's Secret": (volume(secret={"secretName": "probe-other"}), "no volume but"),

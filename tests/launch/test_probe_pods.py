@@ -51,11 +51,12 @@ def problems(transcript):
 
 @pytest.fixture
 def run_pod(tmp_path):
-    def run(*measurements, concurrent=True):
+    def run(*measurements, concurrent=True, **image_env):
         job = job_of(*measurements, nodes=("n1",), concurrent=concurrent)
         (container,) = template_of(job)["spec"]["containers"]
         env = {entry["name"]: entry.get("value", "n1") for entry in container["env"]}
         env |= {"HOME": f"{tmp_path}/home", "PATH": os.defpath, "JOB_COMPLETION_INDEX": "0"}
+        env |= image_env
         argv = [expand(word, env) for word in container["command"] + container["args"]]
         done = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, check=True)
         return read_transcript(job, done.stdout.decode(errors="replace"))
@@ -88,15 +89,20 @@ def test_a_pools_settings_reach_the_pod():
         "tolerations": [toleration],
         "imagePullSecrets": ["pull"],
         "queue": "low",
+        "schedulerName": "kai-scheduler",
+        "labels": {"kai.scheduler/queue": "low", "role": "not-ours"},
     }
     config = configured(pool, join={"startupTaint": "example.com/new"})
     batch = probe_objects(config, PAIR, "store")[0]
     pod = batch["spec"]["template"]
     limits = {"rdma/ib": "1", "memory": "8Gi", "nvidia.com/gpu": "8"}
     resources = pod["spec"]["containers"][0]["resources"]
-    assert resources == {"limits": limits, "requests": {"cpu": "1", **limits}}
+    assert resources == {"limits": {"cpu": "32", **limits}, "requests": {"cpu": "1", **limits}}
     assert (batch["metadata"]["labels"][QUEUE_LABEL], batch["spec"]["suspend"]) == ("low", True)
     assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "rail"
+    assert pod["spec"]["schedulerName"] == "kai-scheduler"
+    for labels in (batch["metadata"]["labels"], pod["metadata"]["labels"]):
+        assert (labels["kai.scheduler/queue"], labels["role"]) == ("low", "nccl-canary")
     assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
     assert pod["spec"]["tolerations"][-2:] == [
         {"key": "example.com/new", "operator": "Exists"},
@@ -134,6 +140,12 @@ def test_each_measurement_has_its_own_ending(run_pod, concurrent):
     assert problems(transcript) == ["hang", None, "start_failed", "pod_failed", "pod_failed", None]
     legend = "# The pod job-0 ran on the node n1.\n"
     assert transcript.outputs["works"].log == legend + "no last newline\ufffd\n"
+
+
+def test_an_images_interfaces_to_exclude_never_reach_open_mpi(run_pod):
+    names = ("OMPI_MCA_btl_tcp_if_exclude", "PRTE_MCA_if_exclude", "OMPI_MCA_mtl")
+    transcript = run_pod(measurement("a", "env"), **dict.fromkeys(names, "lo"))
+    assert [name for name in names if name in transcript.outputs["a"].log] == ["OMPI_MCA_mtl"]
 
 
 def test_rails_in_turn_do_not_overlap(run_pod):

@@ -18,20 +18,21 @@ def install(plane, config, present=()):
     Only what differs from `present` is sent. If nothing does, all is, to mend what a test broke.
     """
     objects = install_objects(config)
-    if config.runtime_class:
+    for name in set(filter(None, map(config.runtime_class_of, config.pools))):
         objects.append(
             {
                 "apiVersion": "node.k8s.io/v1",
                 "kind": "RuntimeClass",
-                "metadata": {"name": config.runtime_class},
-                "handler": config.runtime_class,
+                "metadata": {"name": name},
+                "handler": name,
             }
         )
     sent = [item for item in objects if item not in present] or objects
     plane.kubectl("apply", "-f", "-", stdin=to_yaml(*sent))
-    if not config.install.uncordon_gate:
+    options = {"uncordon": config.install.uncordon_gate, "exceptions": config.has_exceptions}
+    for option in (option for option, is_on in options.items() if not is_on):
         for kind in ("ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"):
-            plane.api.delete(path_of(kind, "nccl-canary-uncordon"))
+            plane.api.delete(path_of(kind, f"nccl-canary-{option}"))
     wait_for_policies(plane)
     return objects
 

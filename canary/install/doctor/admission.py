@@ -11,6 +11,7 @@ from canary.config.site import Config
 from canary.install.doctor.checks import APPLY, Check
 from canary.install.doctor.pod import STORE_ID
 from canary.install.doctor.rights import Right, may
+from canary.install.manifests import POD_SECURITY
 from canary.launch.kubernetes.objects import probe_objects
 from canary.launch.kubernetes.refusals import explain_refusal, is_refusal
 from canary.model.jobs import Assignment
@@ -19,29 +20,32 @@ from canary.model.runs import FABRIC, NVLINK
 from canary.probes.jobs import build_job
 
 _NAME = "probe-doctor-dry-run"
-_ENFORCED = "pod-security.kubernetes.io/enforce"
 
 
 def check_namespace(api: Api, config: Config) -> Iterator[Check]:
-    name = config.namespace
+    name, level = config.namespace, "privileged" if config.has_exceptions else "restricted"
     found = api.find(path_of("Namespace", name))
     if found is None:
         yield Check("namespace", "fail", f"The namespace {name} does not exist.", APPLY)
-    elif found["metadata"].get("labels", {}).get(_ENFORCED) != "restricted":
-        yield Check("namespace", "fail", f"{name} is not at Pod Security `restricted`.", APPLY)
+    elif found["metadata"].get("labels", {}).get(POD_SECURITY) != level:
+        yield Check("namespace", "fail", f"{name} is not at Pod Security `{level}`.", APPLY)
     else:
-        yield Check("namespace", "pass", f"{name} is at Pod Security `restricted`.")
+        yield Check("namespace", "pass", f"{name} is at Pod Security `{level}`.")
+    for pool in config.pools:
+        if granted := pool.exceptions.granted:
+            detail = f"Its probes are not `restricted`: they have {', '.join(granted)}."
+            yield Check("exceptions", "pass", detail, pool=pool.name)
 
 
 def check_runtime_class(api: Api, config: Config) -> Iterator[Check]:
-    name = config.runtime_class
-    if not name:
-        yield Check("runtime_class", "skipped", "Probes use the nodes' default runtime.")
-    elif api.find(path_of("RuntimeClass", name)):
-        yield Check("runtime_class", "pass", f"The RuntimeClass {name} exists.")
-    else:
-        remedy = "Set `runtimeClass` to one that `kubectl get runtimeclass` lists, or to null."
-        yield Check("runtime_class", "fail", f"There is no RuntimeClass {name}.", remedy)
+    for name in dict.fromkeys(map(config.runtime_class_of, config.pools)):
+        if not name:
+            yield Check("runtime_class", "skipped", "Probes use the nodes' default runtime.")
+        elif api.find(path_of("RuntimeClass", name)):
+            yield Check("runtime_class", "pass", f"The RuntimeClass {name} exists.")
+        else:
+            remedy = "Set `runtimeClass` to one that `kubectl get runtimeclass` lists, or to null."
+            yield Check("runtime_class", "fail", f"There is no RuntimeClass {name}.", remedy)
 
 
 def check_admission(api: Api, config: Config, pool: Pool, now: datetime) -> Iterator[Check]:
@@ -69,6 +73,10 @@ def check_policies(
     job = _example(config, config.pools[0], now)[0]
     job["spec"]["template"]["spec"]["serviceAccountName"] = "default"
     refusals = {"nccl-canary-workloads": _refusal_to_create(api, config, job)}
+    if config.has_exceptions:
+        job = _example(config, config.pools[0], now)[0]
+        job["spec"]["template"]["spec"]["hostPID"] = True
+        refusals["nccl-canary-exceptions"] = _refusal_to_create(api, config, job)
     if as_scheduler:  # the other two hold only for it
         secret = {"kind": "Secret", "metadata": {"name": "doctor-dry-run"}}
         refusals["nccl-canary-objects"] = _refusal_to_create(api, config, secret)

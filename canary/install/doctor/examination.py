@@ -44,6 +44,7 @@ class Checkup:
         catalog = load_catalog(config.catalog)
         for pool in config.pools:
             yield from pools.check_sku(catalog, pool)
+            yield from pools.check_variables(pool)
             if self._api:
                 yield from self._check_pool(self._api, pool.name)
 

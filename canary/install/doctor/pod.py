@@ -4,6 +4,7 @@ import re
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from canary.cluster.tenants import LIVE_PODS
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
+from canary.launch import NoRoomError
 from canary.launch.kubernetes.launcher import KubernetesLauncher
 from canary.launch.kubernetes.objects import JOB_LABEL
 from canary.model.jobs import Outcome, PlannedMeasurement, ProbeJob
@@ -103,7 +105,11 @@ def _job(pool: Pool, node: Node, clock: Clock) -> ProbeJob:
 
 def _run(launcher: KubernetesLauncher, job: ProbeJob, clock: Clock) -> Outcome:
     try:
-        outcome = launcher.start(job)
+        while True:
+            with suppress(NoRoomError):
+                outcome = launcher.start(job)
+                break
+            clock.sleep(_POLL_S)
         while outcome is None:
             clock.sleep(_POLL_S)
             outcome = launcher.poll([job]).get(job.name)

@@ -10,6 +10,7 @@ from canary.config.site import Config
 from canary.install.doctor.checks import Check
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
+from canary.probes.kinds import overrides
 from canary.wording import some_of
 
 _LASTING_OBSTACLES = {
@@ -26,6 +27,11 @@ def check_sku(catalog: Catalog, pool: Pool) -> Iterator[Check]:
     else:
         remedy = f"Set `sku` to one of {', '.join(catalog.skus)}, or add it under `catalog.skus`."
         yield Check("sku", "fail", f"The catalog has no {pool.sku}.", remedy, pool.name)
+
+
+def check_variables(pool: Pool) -> Iterator[Check]:
+    """No failure: a pool may well share its `env` with the tenants' jobs."""
+    return (Check("variables", "pass", said, pool=pool.name) for said in overrides(pool))
 
 
 def check_labels(api: Api, config: Config) -> Iterator[Check]:

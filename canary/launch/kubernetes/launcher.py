@@ -16,8 +16,10 @@ from canary.cluster.api import Api, Json
 from canary.cluster.errors import ApiError, ConflictError, ForbiddenError
 from canary.cluster.nodes import is_ready
 from canary.cluster.paths import path_of
+from canary.cluster.quotas import shortfall
 from canary.config.site import Config
 from canary.errors import ClusterError
+from canary.launch import NoRoomError
 from canary.launch.kubernetes.objects import (
     CONTAINER,
     JOB_LABEL,
@@ -73,9 +75,12 @@ class KubernetesLauncher:
         self._tracked: dict[str, _Tracked] = defaultdict(_Tracked)
         self._polls = 0
         self._rest_until = 0.0
+        self._waiting_for_room = Stopwatch()
 
     def start(self, job: ProbeJob) -> Outcome | None:
         batch, *owned = probe_objects(self._config, job, self._store_id)
+        if message := self._lack_of_quota(batch):
+            return self._refused(job, batch, message)
         try:
             made = self._create(batch) or self._api.get(self._path("Job", job.name))
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name}
@@ -85,8 +90,7 @@ class KubernetesLauncher:
         except ApiError as error:
             if not is_refusal(error):
                 raise
-            refusal = explain_refusal(error.message)
-            return Outcome({each.name: refusal for each in job.measurements}, manifest_of(batch))
+            return self._refused(job, batch, error.message)
         return None
 
     def poll(self, jobs: Sequence[ProbeJob]) -> Mapping[str, Outcome]:
@@ -129,6 +133,31 @@ class KubernetesLauncher:
         for name in self._tracked.keys() - names:  # another process has removed it
             del self._tracked[name]
         return names
+
+    def _refused(self, job: ProbeJob, batch: Json, message: str) -> Outcome:
+        refusal = explain_refusal(message)
+        return Outcome({each.name: refusal for each in job.measurements}, manifest_of(batch))
+
+    def _lack_of_quota(self, batch: Json) -> str | None:
+        """Why the Job is given up, if it is. Half of a Job would hold its GPUs for nothing."""
+        quotas = self._path("ResourceQuota")
+        try:
+            if not any(self._api.items(quotas)):
+                return None
+        except ForbiddenError:  # under an older install's roles; the time limits still end it
+            return None
+        others = list(self._api.items(self._path("Job"), labelSelector=JOB_LABEL))
+        names = frozenset(other["metadata"]["name"] for other in others)
+        lack = shortfall(self._api.items(quotas), batch, others)
+        if lack is None or batch["metadata"]["name"] in names:
+            self._waiting_for_room = Stopwatch()
+            return None
+        # The wait begins anew whenever one of our Jobs comes or goes.
+        limit = self._config.timeouts.queue if others else self._config.timeouts.schedule
+        waited_s = self._waiting_for_room.lap(names, self._clock.now())
+        if lack.lasting or waited_s >= limit.total_seconds():
+            return lack.message
+        raise NoRoomError
 
     def _create(self, item: Json) -> Json | None:
         """None if an earlier try has made it. A race for a quota is a conflict too."""

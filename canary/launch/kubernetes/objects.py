@@ -8,7 +8,6 @@ import copy
 import re
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,11 +15,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from canary.cluster.taints import probe_tolerations
 from canary.config.pools import Pool
 from canary.config.site import Config
+from canary.launch.kubernetes.pool_objects import Object, pool_volumes, shared_name
 from canary.model.jobs import ProbeJob
 from canary.model.nodes import PREFIX
 from canary.nccl.secrets import scrub, scrub_variables
-
-Object = dict[str, Any]
 
 ACCOUNT = "nccl-canary"
 PRIORITY_CLASS = "nccl-canary"
@@ -45,6 +43,7 @@ def probe_objects(config: Config, job: ProbeJob, store_id: str) -> list[Object]:
     """The Job, then what it should own. Every call makes a new key."""
     pool = config.pool(job.pool)
     labels = {
+        **pool.labels,
         **PROBE_LABELS,
         JOB_LABEL: job.name,
         STORE_LABEL: store_id,
@@ -165,8 +164,16 @@ def _pod_spec(config: Config, pool: Pool, job: ProbeJob) -> Object:
             {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}},
         ],
     }
-    if config.runtime_class:
-        spec["runtimeClassName"] = config.runtime_class
+    if runtime_class := config.runtime_class_of(pool):
+        spec["runtimeClassName"] = runtime_class
+    if pool.scheduler_name:
+        spec["schedulerName"] = pool.scheduler_name
+    for volume, mount in pool_volumes(pool):
+        spec["volumes"].append(volume)
+        container["volumeMounts"].append(mount)
+    if pool.claims:
+        _claim(spec, "devices", shared_name(pool))
+    _use_exceptions(spec, pool)
     if pool.image_pull_secrets:
         spec["imagePullSecrets"] = [{"name": name} for name in pool.image_pull_secrets]
     if len(job.nodes) > 1:
@@ -180,6 +187,22 @@ def _pod_spec(config: Config, pool: Pool, job: ProbeJob) -> Object:
             {"name": "keys", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": True},
         ]
     return spec
+
+
+def _claim(spec: Object, name: str, template: str) -> None:
+    claim = {"name": name, "resourceClaimTemplateName": template}
+    spec.setdefault("resourceClaims", []).append(claim)
+    spec["containers"][0]["resources"].setdefault("claims", []).append({"name": name})
+
+
+def _use_exceptions(spec: Object, pool: Pool) -> None:
+    if pool.exceptions.granted:  # The policy grants them only on the pool's nodes.
+        spec["nodeSelector"] = dict(pool.node_selector)
+    if pool.exceptions.host_network:
+        spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    if pool.exceptions.privileged:
+        context = spec["containers"][0]["securityContext"]
+        context |= {"privileged": True, "allowPrivilegeEscalation": True}
 
 
 def _one_pod_on_each_node(job: ProbeJob) -> Object:
@@ -198,9 +221,18 @@ def _one_pod_on_each_node(job: ProbeJob) -> Object:
     return affinity
 
 
-def _container(config: Config, pool: Pool, job: ProbeJob) -> Object:
+def _resources(pool: Pool) -> Object:
     # All the GPUs: one alone would be an arbitrary one, and a tenant would share the links.
-    limits = {**pool.resources, pool.gpu_resource: str(pool.gpus)}
+    own = pool.resources | ({} if pool.claims_gpus else {pool.gpu_resource: str(pool.gpus)})
+    return {
+        # With no share of the CPU, NCCL's proxy threads could starve and look like a slow NIC.
+        "requests": {"cpu": "1", "memory": "1Gi", **own},
+        # More than a probe uses. A quota may demand limits, and a LimitRange would set low ones.
+        "limits": {"cpu": str(4 * pool.gpus), "memory": f"{8 + 4 * pool.gpus}Gi", **own},
+    }
+
+
+def _container(config: Config, pool: Pool, job: ProbeJob) -> Object:
     return {
         "name": CONTAINER,
         "image": config.image_of(pool),
@@ -208,8 +240,7 @@ def _container(config: Config, pool: Pool, job: ProbeJob) -> Object:
         "command": ["bash", "-c", _literal(_script()), CONTAINER],
         "args": [_literal(word) for word in _arguments(job)],
         "env": _environment(config, pool, job),
-        # With no share of the CPU, NCCL's proxy threads could starve and look like a slow NIC.
-        "resources": {"requests": {"cpu": "1", "memory": "1Gi", **limits}, "limits": limits},
+        "resources": _resources(pool),
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

@@ -10,6 +10,10 @@ shopt -s nullglob
 # Every mpirun, daemon and rank surveys the machine, and would open the GPUs and look for displays.
 # hwloc keeps PCI, by which the EFA plugin pairs NICs with GPUs.
 export HWLOC_PLUGINS_BLACKLIST=hwloc_opencl,hwloc_cuda,hwloc_nvml,hwloc_gl,hwloc_xml_libxml
+# We name MPI's interface. Given an image's list to exclude as well, Open MPI drops TCP altogether.
+for name in "${!OMPI_MCA_@}" "${!PRTE_MCA_@}" "${!PMIX_MCA_@}"; do
+  [[ $name == *if_exclude ]] && unset "$name"
+done
 
 say() { printf '[nccl-canary] %s\n' "$*"; }
 abort() { say abort "$*"; exit 1; }
@@ -109,13 +113,14 @@ measure() {
   # that waits in it gives way to those that are still starting.
   if ((CANARY_NODES > 1)); then
     # Before each ssh, mpirun closes every descriptor up to this limit, which may be a billion.
-    # The ranks raise it again.
+    # The ranks raise it again, and so would HPC-X's mpirun, but for opal_set_max_sys_limits.
     ulimit -Sn 4096
     # mpirun pastes its options into a remote command line, so the settings allow only a plain name.
     printf -v hosts "%s:$slots," "${addresses[@]}"
     launcher=("$CANARY_MPIRUN" --host "${hosts%,}" -np $((CANARY_NODES * slots))
       --map-by "ppr:$slots:node" --bind-to none --mca plm_rsh_no_tree_spawn 1
       --mca orte_tmpdir_base "$folder" --mca mpi_yield_when_idle 1
+      --mca opal_set_max_sys_limits 0
       --mca pml ob1 --mca btl tcp,self --mca coll ^hcoll,ucc
       --mca btl_tcp_if_include "$CANARY_INTERFACE" --mca oob_tcp_if_include "$CANARY_INTERFACE")
   else

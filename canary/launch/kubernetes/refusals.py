@@ -13,6 +13,8 @@ _REMEDIES = {
     r'RuntimeClass "[^"]*" not found': (
         "Set `runtimeClass` to one that `kubectl get runtimeclass` lists, or to null."
     ),
+    r"(usage|ratio) per (Container|Pod)": "Raise the LimitRange, or set the pool's `resources`.",
+    r"security context constraint": "Set `install.openshift`, and apply the manifests again.",
     r"failed quota.* must specify": "Add what the quota demands to the pool's `resources`.",
 }
 _FINAL = re.compile(r"is forbidden|is invalid|denied the request|denied request")
