@@ -87,6 +87,7 @@ def read_node(config: Config, raw: Json) -> Node | None:
         obstacle=obstacle,
         obstacle_detail=detail,
         quarantined=QUARANTINE in labels,
+        provider_id=spec.get("providerID", ""),
     )
 
 

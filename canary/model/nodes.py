@@ -49,6 +49,7 @@ class Node:
     obstacle: str | None = None  # the reason code that keeps a probe off the node now
     obstacle_detail: str = ""
     quarantined: bool = False
+    provider_id: str = ""  # the cloud's name for it
 
     @property
     def state(self) -> NodeState:

@@ -100,8 +100,11 @@ def scrub(text: str) -> str:
 
 
 def scrub_variables(values: Mapping[str, str]) -> dict[str, str]:
+    """A probe's variables, fit to store. Those named `CANARY_` are our own."""
     return {
-        name: scrub(f"{name}={value}").partition("=")[2] if variables.is_allowed(name) else REMOVED
+        name: "".join(first_pass([f"{name}={value}"])).partition("=")[2]
+        if variables.is_allowed(name) or name.startswith("CANARY_")
+        else REMOVED
         for name, value in values.items()
     }
 

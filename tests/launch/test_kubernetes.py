@@ -125,7 +125,10 @@ def test_a_copy_of_a_pod_without_the_jobs_label_is_ignored(rig, cluster):
     job = rig.start_and_hold()
     pod = cluster.probes("Pod")[0]
     labels = {STORE_LABEL: pod["metadata"]["labels"][STORE_LABEL]}
-    copy = {"metadata": {"name": "debug", "labels": labels}, "spec": pod["spec"]}
+    # Only the Job's own pods may mount its key.
+    volumes = [{"name": volume["name"], "emptyDir": {}} for volume in pod["spec"]["volumes"]]
+    spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
+    copy = {"metadata": {"name": "debug", "labels": labels}, "spec": spec | {"volumes": volumes}}
     cluster.api.create(path_of("Pod", namespace=NAMESPACE), copy)
     assert (rig.launcher.existing(), rig.poll(job, 0)) == ({job.name}, None)
 

@@ -100,8 +100,9 @@ def _redact(container: Object) -> None:
     for place, word in enumerate(container.get("args", ())):
         name, is_variable, value = word.partition("=")
         if is_variable and name.isidentifier():
-            word = f"{name}={scrub_variables({name: value})[name]}"
-        container["args"][place] = scrub(word)
+            container["args"][place] = f"{name}={scrub_variables({name: value})[name]}"
+        else:
+            container["args"][place] = scrub(word)
     for each in container.get("env", ()):
         if "value" in each and not each["name"].startswith("CANARY_") and each["value"] != _HOME:
             each["value"] = scrub_variables({each["name"]: each["value"]})[each["name"]]
