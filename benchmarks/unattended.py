@@ -1,6 +1,6 @@
 """400 simulated days of a cell of 128 nodes with no caretaker: is anything still growing?
 
-To take minutes, the cell has two rails and is swept every fifth night, runs are kept for 40 days and
+To be quick, the cell has two rails and is swept every fifth night, runs are kept for 40 days and
 logs for 20, and drift looks at 30. Each day a port flaps and a node reboots, every other day a node
 is replaced, and every 20th a port is slow for a day. Each day the real dispatcher gets the proof
 that the gate lacks, the gate is asked and recorded, and the scheduler's pruning has its turn.
