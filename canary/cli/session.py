@@ -19,6 +19,7 @@ from canary.install.placeholders import require_filled_in
 from canary.model.nodes import Node
 from canary.operations import Reply, json_text
 from canary.probes.kinds import require_kinds
+from canary.signals.sources import SOURCES
 from canary.signals.watching import catch_up
 from canary.site import Site
 from canary.store.database import Store, open_store
@@ -33,6 +34,10 @@ class Session:
     def config(self) -> Config:
         config = load_config(self.invocation.config_path)
         require_kinds(config.nightly.probes or (), "nightly.probes")
+        if unknown := set(config.gates.blind_to) - SOURCES.keys():
+            raise ConfigError(
+                f"gates.blindTo: no source is named {min(unknown)!r}", f"Use {', '.join(SOURCES)}."
+            )
         return config
 
     @cached_property

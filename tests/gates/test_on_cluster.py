@@ -244,3 +244,21 @@ def test_a_taint_that_another_writer_adds_between_our_read_and_our_write_survive
     KubernetesControl(cluster.scheduler_api, cluster.config).edit("n1", change)
     assert len(theirs) == 2
     assert cluster.node("n1")["spec"]["taints"] == [*theirs, ours._asdict()]
+
+
+def test_a_node_that_loses_a_label_holds_the_gate_until_it_is_deleted(cluster, canary):
+    cluster.install()
+    cluster.add_nodes("n1", "n2", "n3")
+    assert canary("gate", "cell", "c1").code == 3
+
+    def strays():
+        reasons = canary("gate", "cell", "c1", "--json").json["reasons"]
+        return {reason["node"] for reason in reasons if reason["code"] == "labels_lost"}
+
+    (cell_label,) = (k for k, v in cluster.node("n2")["metadata"]["labels"].items() if v == "c1")
+    cluster.patch_node("n1", metadata={"labels": dict.fromkeys(POOL["nodeSelector"])})
+    cluster.patch_node("n2", metadata={"labels": {cell_label: None}})
+    assert strays() == {"n1", "n2"}
+    cluster.api.delete(path_of("Node", "n1"))
+    cluster.patch_node("n2", metadata={"labels": {cell_label: "c2"}})
+    assert strays() == set()

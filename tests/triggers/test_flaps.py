@@ -6,10 +6,13 @@ from functools import partial
 
 import pytest
 
+from canary.dispatch.foreground import Errand, probe_now
 from canary.model.findings import EventKind, Kind
-from canary.model.runs import FABRIC, RAIL, Source, Verdict
+from canary.model.runs import FABRIC, RAIL, Source, Target, Verdict
 from canary.model.sight import FLAPS
+from canary.operations.gates import gate_cell
 from canary.signals.flaps import Alert, FlapSource, hear
+from canary.signals.watching import catch_up, watches
 from canary.store import events, known_nodes
 from canary.telemetry.flaps import CARRIER_CHANGES, EFA_ERRORS, LINK_DOWNED
 from canary.triggers.flap_tests import follow_flaps
@@ -308,3 +311,32 @@ def test_what_cannot_be_seen_is_blindness_and_never_no_flaps(simulate, story, ca
     sight = make().read(1)
     assert sight.blind == {"n0", "n1", "n2", "n3"}
     assert said in sight.why
+
+
+def test_a_command_reads_back_to_its_oldest_pass_where_no_scheduler_has(story):
+    sim = story("late")
+    with sim.store.write() as connection:
+        known_nodes.forget(connection, ["n0"])
+    errand = Errand({"n0": [Target("n0", RAIL, "a")]})
+    probe_now(
+        replace(sim.site, config=sim.site.config.model_copy(update={"prometheus": None})),
+        sim.cluster,
+        sim.cluster,
+        errand,
+        poll_s=15,
+    )
+    sim.clock.sleep(3 * 86_400)
+    decision = gate_cell(sim.site, "c1", sim.cluster.nodes())
+    (reason,) = (r for r in decision.reasons if (r.node, r.rail) == ("n0", "a"))
+    assert (reason.clause, "before a link flap" in reason.message) == ("in_time", True)
+    assert any(note.startswith("Blind to flaps: 4 of 4") for note in decision.notes)
+
+
+def test_proof_waits_for_a_node_that_a_source_has_lost(story):
+    sim = story("plain")
+    sim.clock.sleep(180)
+    catch_up(sim.site, sim.cluster.nodes())
+    with sim.store.read() as connection:
+        unread = {watch.name: watch.unread for watch in watches(connection, sim.site, "c1")}
+    # DCGM has never shown a node of the pool, so it is taken not to be set up.
+    assert unread == {"flaps": {"n2", "n3"}, "silicon": set()}

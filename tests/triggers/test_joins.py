@@ -9,7 +9,10 @@ from canary.cluster.arrivals import read_arrival
 from canary.cluster.control import KubernetesControl
 from canary.cluster.inventory import ClusterFleet
 from canary.cluster.paths import path_of
+from canary.dispatch.dispatcher import Dispatcher
 from canary.enforce.admission import Admission
+from canary.launch.simulator.cluster import SimulatedCluster
+from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.control import FleetView
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
@@ -24,7 +27,7 @@ DRIVER = "nvidia.com/cuda.driver-version.full"
 
 
 class Steps:
-    """Each step is taken by a process that has just started. Verdicts are given, not measured."""
+    """Each step is taken by a process that has just started. The GPUs are stood in for."""
 
     def __init__(self, cluster, make_site):
         self.cluster, self._make_site = cluster, make_site
@@ -58,6 +61,14 @@ class Steps:
 
     def conclude(self, verdict, *reasons):
         last = self.requests()[-1]
+        if verdict is Verdict.PASS:  # Only runs are proof.
+            played = SimulatedCluster(self.view().members.values(), SimulatedHardware(), self.clock)
+            played.source = Source.KUBERNETES
+            dispatcher = Dispatcher(self.site, played, played, last.batch)
+            while dispatcher.tick().active:
+                self.clock.sleep(15)
+            assert self.requests()[-1].verdict is verdict
+            return
         with self.site.store.write() as connection:
             assert queue.finish(connection, last.id, verdict, reasons, self.clock.now())
 
