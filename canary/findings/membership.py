@@ -30,8 +30,10 @@ def remember_cells(
     with site.store.write() as connection:
         for joined in {c for c, _ in present - remembered}:
             cell_members.add(connection, joined, [name for c, name in present if c == joined])
-        for membership in left:
-            cell_members.remove(connection, *membership)
+        for former, name in left:
+            cell_members.remove(connection, former, name)
+            if name not in deleted:
+                events.add(connection, Event(EventKind.MOVED, now, name, data={"before": former}))
         for name in deleted:
             events.add(connection, Event(EventKind.DELETED, now, name))
         for finding in findings.open_findings(connection):

@@ -70,12 +70,20 @@ class EventKind(StrEnum):
     QUARANTINE = "quarantine"
     RETURN_TO_SERVICE = "return_to_service"
     DELETED = "deleted"
+    MOVED = "moved"  # to another cell
 
 
 # Evidence from before one of these no longer counts: for its rail, or for the whole node if it
 # names none.
 VOIDS_EVIDENCE = frozenset(
-    {EventKind.REBOOT, EventKind.DRIVER_CHANGE, EventKind.FLAP, EventKind.XID, EventKind.QUARANTINE}
+    {
+        EventKind.MOVED,
+        EventKind.REBOOT,
+        EventKind.DRIVER_CHANGE,
+        EventKind.FLAP,
+        EventKind.XID,
+        EventKind.QUARANTINE,
+    }
 )
 
 

@@ -32,6 +32,7 @@ _CLOCK_SKEW = timedelta(minutes=5)
 _EVENT_WORDS = {
     EventKind.REBOOT: "a reboot",
     EventKind.DRIVER_CHANGE: "a driver change",
+    EventKind.MOVED: "a change of cell",
     EventKind.FLAP: "a link flap",
     EventKind.XID: "a GPU fault",
     EventKind.QUARANTINE: "a quarantine",
@@ -124,8 +125,10 @@ def follows(run: Run, after_job: int | None, at: datetime) -> bool:
 
 
 def _shows(run: Run, event: Event) -> bool:
-    """True if the run has the boot or the driver that the event reports, however late."""
+    """True if the run shows the change that the event reports, however late that was stored."""
     state = run.states[run.nodes.index(event.node)]
+    if event.kind is EventKind.MOVED:  # Only a pass from before it left is void, should it return.
+        return run.cell != event.data.get("before")
     shown = {EventKind.REBOOT: state.boot_id, EventKind.DRIVER_CHANGE: state.driver}
     return event.kind in shown and shown[event.kind] == event.data.get("after")
 
@@ -194,7 +197,8 @@ def _in_time(rule: ProofRule, claim: Claim) -> Flaw | None:
 def _watched(rule: ProofRule, claim: Claim) -> Flaw | None:
     for watch in rule.watches:
         if watch.unread is None or claim.target.node in watch.unread:
-            return Flaw(UNWATCHED, f"but we are blind to {watch.name}: {watch.why.rstrip('.')}")
+            why = watch.why.rstrip(".") or "the last reading left the node out"
+            return Flaw(UNWATCHED, f"but we are blind to {watch.name}: {why}")
     return None
 
 

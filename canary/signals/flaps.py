@@ -38,7 +38,6 @@ class FlapSource(EvidenceSource):
         self.configured = bool(config.prometheus) and any(p.has_network for p in config.pools)
         self._saved: set[tuple[str, str, str, datetime]] = set()
         self._blind_since: dict[str, datetime] = {}
-        self._is_new = True  # It does not know since when the stored blind nodes have been so.
 
     def read(self, nodes: Sequence[Node]) -> Sight:
         config, now = self._site.config, self._site.clock.now()
@@ -79,9 +78,8 @@ class FlapSource(EvidenceSource):
             for cell in {node.cell for node in nodes}:
                 last = sights.get(connection, FLAPS, cell)
                 starts.append((last and last.read_until) or runs.first_at(connection, cell) or now)
-                for name in last.lost if last and self._is_new else ():
-                    self._blind_since[name] = now - self._site.config.gates.fresh_for
-        self._is_new = False
+                for name in last.lost if last else ():  # For how long is not stored.
+                    self._blind_since.setdefault(name, now - self._site.config.gates.fresh_for)
         return min(starts)
 
     def _read_since(

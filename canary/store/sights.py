@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from canary.model.nodes import Node
 from canary.model.sight import FLAPS, NOT_READ, SILICON, Sight
-from canary.store import settings
+from canary.store import cell_members, settings
 
 # A source that stays blind repeats one answer, which may name thousands of nodes.
 _REPEAT_AFTER = timedelta(minutes=1)
@@ -50,13 +50,20 @@ def put(
     shown = set(settings.get(connection, f"pools_shown/{name}") or ())
     if new := {node.pool for node in nodes if node.name not in sight.blind} - shown:
         settings.put(connection, f"pools_shown/{name}", sorted(shown := shown | new))
-    if cell is None:
-        settings.remove_under(connection, _key(name, ""))
-    else:
+    if cell is not None:
         sight = sight._replace(blind=sight.blind.intersection(node.name for node in nodes))
-    sight = sight._replace(lost=sight.blind.intersection(n.name for n in nodes if n.pool in shown))
-    if last := get(connection, name, cell):
-        sight = sight._replace(read_until=sight.read_until or last.read_until, down=None)
+    else:
+        settings.remove_under(connection, _key(name, ""))
+    last = get(connection, name, cell)
+    if sight.read_until == sight.at:
+        # A node without its labels was left out, and may come back with an unread signal.
+        absent = {node for _, node in cell_members.load(connection, cell)} - {n.name for n in nodes}
+        unseen = sight.blind.intersection(node.name for node in nodes if node.pool in shown)
+        sight = sight._replace(lost=unseen | absent)
+    elif last:
+        sight = sight._replace(
+            read_until=sight.read_until or last.read_until, lost=last.lost, down=None
+        )
         if last._replace(at=sight.at) == sight and abs(sight.at - last.at) < _REPEAT_AFTER:
             return
     read_until = sight.read_until and sight.read_until.isoformat()

@@ -45,3 +45,11 @@ def test_the_model_fails_without_any_one_clause(clause, monkeypatch):
         monkeypatch.delitem(CLAUSES, clause)
         with pytest.raises(FalseGreen):
             take(STEPS[clause])
+
+
+def test_a_flap_is_not_missed_while_its_node_is_without_labels_or_in_another_cell():
+    ask, flap = ("ask_the_cell_gate", False, timedelta(0)), ("flap", "n0", "a")
+    labels, later = ("lose_or_regain_labels", "n0"), ("wait", 2)
+    with stand_ins():
+        take([labels, flap, later, ask, labels, ask])
+        take([("move", "n0", "c2"), flap, later, ask, ("move", "n0", "c1"), ask])
