@@ -23,3 +23,11 @@ figures:
   - topology: 2x8-efa100
     busbw: {512M: 393.34, 1G: 436.95, 2G: 443.72, 4G: 465.87, 8G: 479.28, 16G: 487.09}
     source: aws-samples/awsome-distributed-training, micro-benchmarks/nccl-tests
+  # No size is given with the next two, so they stand at a large one, which is the more lenient.
+  - topology: 4x8-ib400
+    busbw: {16G: 365.84}
+    source: NVIDIA/nccl-tests#309, at the peak
+  - topology: 1x8-nvlink
+    algorithm: ring
+    busbw: {16G: 360}
+    source: NVIDIA/nccl-tests#312, without NVLS; said of H20, H100 and H200 together

@@ -2,10 +2,12 @@
 
 from canary.catalog.catalog import load_catalog
 from canary.clock import SystemClock
+from canary.errors import UsageError
 from canary.model.runs import Judgement, Source
 from canary.model.table import ParsedRun
 from canary.nccl.parse import parse_text
 from canary.nccl.secrets import scrub
+from canary.verdicts.rules.explanation import Explanation, explanation_of
 from canary.verdicts.rules.identify import Context
 from canary.verdicts.rules.judge import judge
 
@@ -16,10 +18,29 @@ def parse_log(text: str) -> list[ParsedRun]:
 
 
 def judge_log(
-    text: str, *, sku: str | None = None, fabric: str | None = None, algorithm: str | None = None
+    text: str,
+    *,
+    sku: str | None = None,
+    fabric: str | None = None,
+    algorithm: str | None = None,
+    nics: int | None = None,
 ) -> list[Judgement]:
     """Each run's verdict against the shipped catalog's floor. It uses no store, so no baseline."""
-    context = Context(
-        SystemClock().now(), Source.INGEST, sku=sku, fabric=fabric, algorithm=algorithm
-    )
-    return [judge(parsed, context, load_catalog(), {}).run.judgement for parsed in parse_log(text)]
+    explained = explain_log(text, sku=sku, fabric=fabric, algorithm=algorithm, nics=nics)
+    return [each.judgement for each in explained]
+
+
+def explain_log(
+    text: str,
+    *,
+    sku: str | None = None,
+    fabric: str | None = None,
+    algorithm: str | None = None,
+    nics: int | None = None,
+) -> list[Explanation]:
+    """Each run's verdict and causes, with the words of `canary explain`."""
+    if nics is not None and nics < 1:
+        raise UsageError(f"{nics!r} is not a number of NICs", "Give those of one node.")
+    now, catalog = SystemClock().now(), load_catalog()
+    context = Context(now, Source.INGEST, sku=sku, fabric=fabric, algorithm=algorithm, nics=nics)
+    return [explanation_of(judge(parsed, context, catalog, {})) for parsed in parse_log(text)]

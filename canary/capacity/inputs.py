@@ -11,11 +11,11 @@ from canary.errors import TelemetryError
 from canary.gpu_health.dcgm import locate, open_dcgm, reported_nodes
 from canary.gpu_health.health import choose
 from canary.gpu_health.rules.readings import faults_of
-from canary.gpu_health.xids import PRESENT, unrecorded
+from canary.gpu_health.xids import unrecorded
 from canary.model.capacity import CardUse
 from canary.model.nodes import Node
 from canary.site import Site
-from canary.telemetry.dcgm import Dcgm, Window, whole
+from canary.telemetry.dcgm import PRESENT, Dcgm, Window, whole
 from canary.telemetry.gpu_health import read_gpus
 from canary.telemetry.gpu_use import holding_memory, read_use
 from canary.telemetry.hosts import NodeNames, hosts_in

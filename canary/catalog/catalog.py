@@ -23,6 +23,7 @@ class Reference:
     floor: float | None = None
     floor_source: str = ""
     ceiling: float | None = None
+    expected: float | None = None  # what the floor is a share of
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,35 @@ class Catalog:
 
     def reference(self, key: SeriesKey, sizes: Sequence[int], nics: int | None = None) -> Reference:
         """The limits at the judged `sizes`. `nics` is the number in use on each node, if known."""
-        sku, topology = self.skus.get(key.sku), Topology.parse(key.topology)
-        if sku is None or not sizes or topology.nodes is None or topology.gpus_per_node is None:
+        path = self._path(key, nics)
+        if path is None or not sizes:
             return Reference()
-        path = _Path(sku, topology.nodes, topology.gpus_per_node, topology.fabric, nics)
         ceiling = path.ceiling(key.algorithm) if key.collective == ALL_REDUCE else None
-        for figure in sku.figures:
-            if _identity(figure) == (key.topology, key.algorithm, key.collective):
-                fraction = figure.floor or self.site.floors.published
-                expected = fmean(_published_at(figure.busbw, size) for size in sizes)
-                source = f"{fraction:.0%} of {expected:.1f} GB/s ({figure.source})"
-                return Reference(round(fraction * expected, 2), source, ceiling)
+        figure = _figure(path.sku, key.topology, key.algorithm, key.collective)
+        if figure and not (path.port_rate and nics and nics < path.usual_nics()):
+            fraction = figure.floor or self.site.floors.published
+            expected = _published(figure, sizes)
+            source = f"{fraction:.0%} of {expected:.1f} GB/s ({figure.source})"
+            return Reference(round(fraction * expected, 2), source, ceiling, expected)
         share, rate = self._line_share(path, key), path.line_rate()
         if share is None or rate is None:
             return Reference(ceiling=ceiling)
+        basis = f"the line rate of {rate:g} GB/s"
+        if key.algorithm == "auto" and (bound := path.bound_of_a_pair(sizes)):
+            share, rate = self.site.floors.pair, bound
+            basis = f"the {rate:.1f} GB/s that the NICs and NVLink allow two nodes"
         reached = fmean(size / (size + path.ranks * _HALF_RATE_BYTES_PER_RANK) for size in sizes)
-        source = f"{share:.0%} of the line rate of {rate:g} GB/s, times {reached:.3f} for the sizes"
-        return Reference(round(share * rate * reached, 2), source, ceiling)
+        source = f"{share:.0%} of {basis}, times {reached:.3f} for the sizes"
+        return Reference(round(share * rate * reached, 2), source, ceiling, rate * reached)
+
+    def usual_nics(self, key: SeriesKey) -> int | None:
+        """The NICs that go with the run's GPUs on each node. None unless it crosses a network."""
+        path = self._path(key, None)
+        return path.usual_nics() if path and path.port_rate else None
+
+    def _path(self, key: SeriesKey, nics: int | None) -> "_Path | None":
+        sku, (nodes, gpus, fabric) = self.skus.get(key.sku), Topology.parse(key.topology)
+        return _Path(sku, nodes, gpus, fabric, nics) if sku and nodes and gpus else None
 
     def _line_share(self, path: "_Path", key: SeriesKey) -> float | None:
         if key.collective != ALL_REDUCE:
@@ -94,10 +107,20 @@ class _Path:
         if self.port_rate is None:
             whole_node = self.gpus == self.sku.gpus and self.sku.link == self.fabric == "nvlink"
             return link if whole_node else None
-        network = self.port_rate * (self.nics or min(self.gpus, self._catalog_nics()))
+        network = self.port_rate * (self.nics or min(self.gpus, self.usual_nics()))
         if self.sku.link == "pcie":
             return network if link and network <= link / 2 else None
         return min(network, link) if link and self.gpus > 1 else network
+
+    def bound_of_a_pair(self, sizes: Sequence[int]) -> float | None:
+        """What two whole nodes can reach with NVLS, which sends each byte across only once."""
+        sku, port = self.sku, self.port_rate
+        if not (port and sku.switch_reduces and self.nodes == 2 and self.gpus == sku.gpus):
+            return None
+        alone = _figure(sku, f"1x{self.gpus}-nvlink", "auto", ALL_REDUCE)
+        inside = _published(alone, sizes) if alone else sku.link_rate
+        nics = self.nics or min(self.gpus, self.usual_nics())
+        return inside and min(inside, port * nics * 2 * (self.ranks - 1) / self.ranks)
 
     def ceiling(self, algorithm: str) -> float | None:
         inside = self.sku.link_rate
@@ -105,12 +128,12 @@ class _Path:
             inside *= max(1.0, 2 * (self.ranks - 1) / (self.ranks + 1))
         if self.port_rate is None or (self.sku.link_spans_nodes and self.nics is None):
             return inside if self.sku.link == "nvlink" else None
-        network = self.port_rate * (self.nics or max(self.gpus, self._catalog_nics()))
+        network = self.port_rate * (self.nics or max(self.gpus, self.usual_nics()))
         if algorithm != "ring":  # A tree crosses the network less often than busbw assumes.
             network *= 2 * (self.ranks - 1) / self.ranks
         return min(network, inside) if inside and self.gpus > 1 else network
 
-    def _catalog_nics(self) -> int:
+    def usual_nics(self) -> int:
         """The NICs that go with this many of a node's GPUs."""
         full_node = self.sku.gpus or self.gpus
         return math.ceil(self.sku.nics.get(self.fabric, full_node) * self.gpus / full_node)
@@ -149,6 +172,14 @@ def _amended(original: Sku | None, change: Sku) -> Sku:
 
 def _identity(figure: PublishedFigure) -> tuple[str, str, str]:
     return figure.topology, figure.algorithm, figure.collective
+
+
+def _figure(sku: Sku, *identity: str) -> PublishedFigure | None:
+    return next((figure for figure in sku.figures if _identity(figure) == identity), None)
+
+
+def _published(figure: PublishedFigure, sizes: Sequence[int]) -> float:
+    return fmean(_published_at(figure.busbw, size) for size in sizes)
 
 
 def _published_at(curve: Mapping[int, float], size: int) -> float:

@@ -9,14 +9,13 @@ from typing import Any, TypeVar, get_args
 import typer
 
 from canary.cli.invocation import AsJson, ConfigPath, Db, Invocation, KubeContext
-from canary.cli.session import Session
 from canary.errors import Exit
 
 _Command = TypeVar("_Command", bound=Callable[..., Exit | None])
 
 
 def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_Command], _Command]:
-    """Register a function whose first parameter is the Session, and which returns the exit code.
+    """Register a function that takes a Session, or just an Answering, and returns the exit code.
 
     The shared options are accepted after the command's name as well as before it.
     """
@@ -25,14 +24,15 @@ def command(app: typer.Typer, name: str, *, reports: bool = True) -> Callable[[_
         shared["as_json"] = AsJson
 
     def register(function: _Command) -> _Command:
+        first, *own = inspect.signature(function).parameters.values()
+
         def invoke(typer_context: typer.Context, **arguments: Any) -> None:
             invocation: Invocation = typer_context.obj
             invocation.choose(**{option: arguments.pop(option) for option in shared})
-            with closing(Session(invocation)) as session:
+            with closing(first.annotation(invocation)) as session:
                 raise typer.Exit(function(session, **arguments) or Exit.PASS)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        own = list(inspect.signature(function).parameters.values())[1:]
         for parameter in own:
             _name_its_value(parameter)
         parameters = [

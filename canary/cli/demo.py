@@ -13,7 +13,7 @@ from canary.cli.run_output import print_runs
 from canary.cli.session import Session
 from canary.demo.story import Scene, Story
 from canary.errors import UsageError
-from canary.operations.runs import run_json
+from canary.operations.run_json import run_json
 from canary.operations.status import finding_json
 from canary.store.database import open_store
 

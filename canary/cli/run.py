@@ -11,7 +11,7 @@ import yaml
 from canary.cli import options
 from canary.cli.command import command
 from canary.cli.output import exit_for, print_table, say, warn
-from canary.cli.run_output import explain, print_finding, print_runs
+from canary.cli.run_output import explain, print_causes, print_finding, print_runs
 from canary.cli.session import Session
 from canary.cluster.errors import NoClusterError
 from canary.drift import gate as drift_gate
@@ -105,6 +105,7 @@ def _print_report(found: probing.ProbeReport) -> None:
     first_with = {said[0]: run_id for run_id, said in reversed(list(notes.items())) if said}
     for note, run_id in sorted(first_with.items(), key=lambda item: item[1])[:_MOST_NOTES]:
         say(f"Run {run_id}: {note}")
+    print_causes(result.runs)
     not_passed = [each for each in conclusions if each.verdict is not Verdict.PASS]
     if not_passed:
         say()

@@ -9,8 +9,9 @@ from canary.clock import rfc3339
 from canary.model.findings import Finding
 from canary.model.reasons import REASONS, Weight
 from canary.model.runs import Run, Verdict
-from canary.operations.runs import run_json
-from canary.wording import node_list
+from canary.operations.run_json import run_json
+from canary.verdicts.rules.explanation import cause_lines
+from canary.wording import node_list, some_of
 
 _MOST_RUNS_LISTED = 200
 _CSV_COLUMNS = (
@@ -21,6 +22,7 @@ _CSV_COLUMNS = (
 
 def print_runs(runs: Sequence[Run], *, times: bool = False) -> None:
     """Print one row for each run. The collective is shown only if one is not all_reduce."""
+    causes: list[object] = [",".join(c.code for c in run.judgement.causes) for run in runs]
     columns: dict[str, list[object]] = {
         "ID": [run.id for run in runs],
         "AT": [run.at for run in runs] if times else [],
@@ -33,6 +35,7 @@ def print_runs(runs: Sequence[Run], *, times: bool = False) -> None:
         "BASELINE": [run.judgement.baseline for run in runs],
         "VERDICT": [run.verdict for run in runs],
         "REASON": [",".join(run.judgement.reasons) for run in runs],
+        "CAUSE": causes if any(causes) else [],
     }
     if set(columns["COLLECTIVE"]) <= {"all_reduce"}:
         del columns["COLLECTIVE"]
@@ -51,6 +54,18 @@ def print_judged(judged: Sequence[Run]) -> None:
         print_runs(listed)
     if cut:
         say(cut)
+
+
+def print_causes(runs: Sequence[Run]) -> None:
+    """Print each cause once, with the runs that have it and the first one's evidence."""
+    having: dict[str, list[Run]] = {}
+    for run in runs:
+        for cause in run.judgement.causes:
+            having.setdefault(cause.code, []).append(run)
+    for code, found in having.items():
+        say(f"\nRun{'s' * (len(found) > 1)} {some_of([str(run.id) for run in found])}:")
+        for name, line in cause_lines([c for c in found[0].judgement.causes if c.code == code]):
+            say(f"  {name:10} {line}")
 
 
 def tally(judged: Sequence[Run]) -> str:

@@ -20,6 +20,7 @@ from canary.model.table import Half
 from canary.operations import runs as operations
 from canary.probes.kinds import KINDS, require_kinds
 from canary.store.runs import RunFilter
+from canary.verdicts.rules.explanation import cause_lines
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Look through stored runs.")
@@ -140,6 +141,7 @@ def _print_run(shown: operations.ShownRun) -> None:
         known = (f"{name} {value}" for name, value in state._asdict().items() if value)
         lines.append(("node", ", ".join(known).removeprefix("name ")))
     lines += (("note", note) for note in detail.notes)
+    lines += cause_lines(judgement.causes)
     lines += (("GPUs", line) for line in (shown.gpus.lines() if shown.gpus else ()))
     for at, old in shown.earlier:
         lines.append(("earlier", f"{old.verdict} {' '.join(old.reasons)} until {rfc3339(at)}"))

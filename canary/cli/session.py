@@ -1,39 +1,33 @@
 """Opens the configuration, store and cluster that the options name, each on first use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 from canary.catalog.catalog import load_catalog
-from canary.cli.invocation import Invocation
+from canary.cli.answering import Answering
 from canary.cli.output import warn
 from canary.cluster.api import Api, connect
 from canary.cluster.control import KubernetesControl
 from canary.cluster.identity import read_claim
 from canary.cluster.inventory import ClusterFleet
-from canary.config.site import Config, load_config
+from canary.config.site import Config
 from canary.errors import ClusterError, ConfigError, StoreError, StoreUnavailableError
 from canary.findings.membership import remember_cells
 from canary.install.placeholders import require_filled_in
 from canary.model.nodes import Node
-from canary.operations import Reply, json_text
-from canary.probes.kinds import require_kinds
 from canary.signals.sources import SOURCES
 from canary.signals.watching import catch_up
 from canary.site import Site
 from canary.store.database import Store, open_store
 
 
-class Session:
-    def __init__(self, invocation: Invocation) -> None:
-        self.invocation, self.clock = invocation, invocation.clock
-        self._store_named = False
+class Session(Answering):
+    _store_named = False
 
     @cached_property
     def config(self) -> Config:
-        config = load_config(self.invocation.config_path)
-        require_kinds(config.nightly.probes or (), "nightly.probes")
+        config = super().config
         if unknown := set(config.gates.blind_to) - SOURCES.keys():
             raise ConfigError(
                 f"gates.blindTo: no source is named {min(unknown)!r}", f"Use {', '.join(SOURCES)}."
@@ -96,14 +90,6 @@ class Session:
                 "Draft one with `canary init > canary.yaml`, and name it with --config or "
                 "CANARY_CONFIG.",
             )
-
-    def report(self, answer: Reply | Mapping[str, Any], show: Callable[[], None]) -> None:
-        """Print the answer's JSON under --json, and otherwise call `show`."""
-        self.invocation.reported = True
-        if self.invocation.as_json:
-            print(json_text(answer))
-        else:
-            show()
 
     def close(self) -> None:
         if "store" in self.__dict__:

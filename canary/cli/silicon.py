@@ -41,7 +41,7 @@ def health(
     metrics: Metrics = None,
     every: Annotated[bool, typer.Option("--all", help="List unremarkable GPUs too.")] = False,
 ) -> Exit:
-    """Show what DCGM says of the GPUs, and record new hardware XIDs.
+    """Show what DCGM says of the GPUs, and record their faults and new hardware XIDs.
 
     It exits 0 if all are healthy, 1 for a fault, and 3 if something needed is not measured.
     """

@@ -7,8 +7,11 @@ from pydantic import Field, PositiveInt
 from canary.config.base import Duration, Settings
 
 # Those for which NVIDIA's catalogue (docs.nvidia.com/deploy/xid-errors) asks for a reset or a
-# reboot, or has a workflow for memory or NVLink.
-_HARDWARE_XIDS = (48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 140, 143, 144, 145, 149)
+# reboot, or has a workflow for memory or NVLink. Whether 144 to 146 and 149 need a reset depends on
+# a sub-code that DCGM does not export. When they do, the driver announces it with 154.
+_HARDWARE_XIDS = (
+    46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 150, 151, 154, 155, 156, 158,
+)  # fmt: skip
 _BY_PLACE = "namespace, pod, node, instance, le"
 
 

@@ -59,6 +59,9 @@ class Floors(Settings):
     untuned: Fraction = Field(
         default=0.6, description="Of the line rate: between nodes, NCCL's own choice of algorithm."
     )
+    pair: Fraction = Field(
+        default=0.7, description="Of what their links allow: two whole nodes with NVLS."
+    )
 
 
 class CatalogSettings(Settings):

@@ -16,9 +16,10 @@ from canary.launch import Launcher, NoRoomError
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
 from canary.site import Site
-from canary.store import baselines, jobs, logs, queue, recording
+from canary.store import jobs, logs, queue, recording
 from canary.store.jobs import JobState, QueuedJob
 from canary.verdicts import record
+from canary.verdicts.judging import Judge
 
 
 @dataclass
@@ -130,12 +131,10 @@ class JobFlow:
         if not ended:
             return
         site, source = self._site, self._launcher.source
-        with site.store.read() as connection:
-            in_force = baselines.in_force(connection)
-        judged = {}
+        judge, judged = Judge(site), {}
         for q, outcome in ended:
             with progress.isolated():
-                judged[q.id] = record.judge_outcome(q, outcome, source, site.catalog, in_force)
+                judged[q.id] = record.judge_outcome(q, outcome, source, judge)
         manifests = {q.id: logs.pack(o.manifest, q.job.name) for q, o in ended if o.manifest}
         now = site.clock.now()
         with site.store.write() as connection:

@@ -13,13 +13,13 @@ from canary.model.nodes import Node
 from canary.model.runs import Verdict, worst
 from canary.model.silicon import Gpu
 from canary.site import Site
-from canary.telemetry.dcgm import Window
+from canary.telemetry.dcgm import PRESENT, Window
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
     gpus: Sequence[Gpu]
-    findings: Sequence[Finding]  # open ones, from XIDs
+    findings: Sequence[Finding]  # the open ones on their GPUs
     unreported: dict[str, int] = field(default_factory=dict)  # cards that DCGM lacks, by node
 
     def verdict_of(self, gpu: Gpu) -> Verdict:
@@ -41,11 +41,11 @@ def health(
     names: Sequence[str] = (),
     files: Sequence[Path] = (),
 ) -> Health:
-    """The chosen nodes' GPUs now. Like the scheduler, it saves new XIDs and runs' readings."""
+    """The chosen nodes' GPUs now. Like the scheduler, it saves faults and runs' readings."""
     now = site.clock.now()
     with open_dcgm(site, files) as dcgm:
         if inventory is None:
-            inventory = reported_nodes(site, dcgm, Window(now - xids.PRESENT, now))
+            inventory = reported_nodes(site, dcgm, Window(now - PRESENT, now))
         nodes = choose(inventory, cell, names)
         gpus = xids.survey(site, dcgm, nodes)
         if files and not names and cell is None:  # the question is about the pages' nodes alone
@@ -59,7 +59,7 @@ def health(
         readings.attach_from(site, dcgm)
     chosen = {node.name for node in nodes}
     with site.store.read() as connection:
-        found = [f for f in xids.open_xid_findings(connection) if chosen.intersection(f.nodes)]
+        found = [f for f in xids.open_gpu_findings(connection) if chosen.intersection(f.nodes)]
     pools = {pool.name: pool.gpus for pool in site.config.pools}
     lacking = {node.name: pools.get(node.pool, node.gpus) for node in nodes}
     for gpu in gpus:

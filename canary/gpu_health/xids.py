@@ -7,9 +7,18 @@ from typing import NamedTuple
 
 from canary.clock import rfc3339
 from canary.errors import TelemetryError
+from canary.gpu_health import faults as gpu_faults
 from canary.gpu_health.dcgm import locate, open_dcgm
 from canary.gpu_health.rules import readings as meaning
-from canary.gpu_health.rules.xids import Onset, describe, earlier_failure, is_live, onsets
+from canary.gpu_health.rules.xids import (
+    XID,
+    XID_AGAIN,
+    Onset,
+    describe,
+    earlier_failure,
+    is_live,
+    onsets,
+)
 from canary.model.findings import Event, EventKind, Finding, Origin
 from canary.model.nodes import Node
 from canary.model.sight import SILICON
@@ -17,10 +26,9 @@ from canary.model.silicon import Gpu, XidScrape
 from canary.site import Site
 from canary.store import events, findings, sights, silicon
 from canary.store.database import Connection
-from canary.telemetry.dcgm import Dcgm, SavedSamples, Window
+from canary.telemetry.dcgm import PRESENT, Dcgm, SavedSamples, Window
 from canary.telemetry.gpu_health import read_gpus, read_xids
 
-PRESENT = timedelta(minutes=5)  # as Prometheus has it: an older sample says nothing of now
 _OVERLAP = timedelta(minutes=10)  # reaches a scrape from before the XID, which dates it
 _LONGEST_CATCH_UP = timedelta(days=1)
 _HISTORY = (EventKind.XID, EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
@@ -68,11 +76,13 @@ def unread_since(site: Site) -> datetime:
 
 
 def survey(site: Site, dcgm: Dcgm, nodes: Sequence[Node]) -> list[Gpu]:
-    """The nodes' cards as they are now, after recording their new XIDs."""
+    """The nodes' cards as they are now, after recording their new XIDs and faults."""
     now = site.clock.now()
     located = locate(dcgm, nodes, Window(unread_since(site), now))
     check(site, dcgm, nodes, located)
-    return read_gpus(dcgm, located, Window(now - PRESENT, now))
+    gpus = read_gpus(dcgm, located, Window(now - PRESENT, now))
+    gpu_faults.record(site, gpus, nodes)
+    return gpus
 
 
 def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
@@ -81,7 +91,7 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
     if expected := bool(files or site.config.prometheus):
         try:
             with open_dcgm(site, files) as dcgm:
-                gpus = survey(site, _since_the_last_xid(site, node, dcgm), [node])
+                gpus = survey(site, _since_the_last_fault(site, node, dcgm), [node])
             note = _coverage(node, gpus)
         except TelemetryError as error:
             note = f"The GPUs' health is not measured. {error}"
@@ -89,18 +99,18 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
     now, live_for = site.clock.now(), site.config.silicon.xid_live_for
     with site.store.read() as connection:
         xids = events.search(connection, now - live_for, [node.name], [EventKind.XID])
-        open_here = [f for f in open_xid_findings(connection) if node.name in f.nodes]
+        open_here = [f for f in open_gpu_findings(connection) if node.name in f.nodes]
     for xid in {xid.subject: xid for xid in xids if is_live(xid, node, now, live_for)}.values():
         faults.append(
             f"{xid.subject} on {node.name}: XID {xid.data['code']} at {rfc3339(xid.at)}, which "
             f"counts until the node reboots or until {rfc3339(xid.at + live_for)}."
         )
-    blind = expected and any(not _in_sight(finding.subject, node, gpus) for finding in open_here)
+    blind = expected and any(not _in_sight(finding, node, gpus) for finding in open_here)
     blind |= bool(files) and not gpus
     return XidCheck(tuple(faults), blind, note)
 
 
-def open_xid_findings(connection: Connection) -> list[Finding]:
+def open_gpu_findings(connection: Connection) -> list[Finding]:
     return findings.open_findings(connection, origin=Origin.SILICON)
 
 
@@ -121,25 +131,28 @@ def _new_xids(site: Site, before: XidScrape | None, seen: Sequence[XidScrape]) -
 def _record(connection: Connection, xid: Event, cell: str, now: datetime) -> None:
     earlier = earlier_failure(xid, events.search(connection, kinds=_HISTORY))
     events.add(connection, xid)
-    for finding in open_xid_findings(connection):
+    for finding in open_gpu_findings(connection):
         if finding.subject == xid.subject and finding.cell != cell:
             findings.close(connection, finding.id, now, "superseded")
     findings.save(connection, describe(xid, earlier, cell, now))
 
 
-def _since_the_last_xid(site: Site, node: Node, dcgm: Dcgm) -> Dcgm:
-    """The samples without any page saved before the last XID, which cannot show a repair."""
+def _since_the_last_fault(site: Site, node: Node, dcgm: Dcgm) -> Dcgm:
+    """The samples without any page saved before the last fault, which cannot show a repair."""
     with site.store.read() as connection:
-        xids = events.search(connection, nodes=[node.name], kinds=[EventKind.XID])
-    if xids and isinstance(dcgm, SavedSamples):
-        return dcgm.within(Window(xids[-1].at - timedelta(milliseconds=1), site.clock.now()))
+        times = [e.at for e in events.search(connection, nodes=[node.name], kinds=[EventKind.XID])]
+        found = (f for f in open_gpu_findings(connection) if node.name in f.nodes)
+        times += (f.opened_at for f in found if f.cause not in (XID, XID_AGAIN))
+    if times and isinstance(dcgm, SavedSamples):
+        return dcgm.within(Window(max(times) - timedelta(milliseconds=1), site.clock.now()))
     return dcgm
 
 
-def _in_sight(uuid: str, node: Node, gpus: Sequence[Gpu]) -> bool:
-    """True if DCGM shows the card, or a full set without it. Otherwise it may be off the bus."""
-    watched = {gpu.uuid: gpu.last_xid is not None for gpu in gpus}
-    return watched.get(uuid, sum(watched.values()) >= max(node.gpus, 1))
+def _in_sight(finding: Finding, node: Node, gpus: Sequence[Gpu]) -> bool:
+    """True if DCGM has the reading at fault for the card, or for a full set in its place."""
+    reading = "last_xid" if finding.cause in (XID, XID_AGAIN) else finding.cause
+    watched = {gpu.uuid: getattr(gpu, reading) is not None for gpu in gpus}
+    return watched.get(finding.subject, sum(watched.values()) >= max(node.gpus, 1))
 
 
 def _coverage(node: Node, gpus: Sequence[Gpu]) -> str:

@@ -2,31 +2,29 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from canary.drift import gate as drift_gate
 from canary.errors import InputError
 from canary.ingest.labels import LogLabels
-from canary.ingest.rejudge import review_cells_of, stored_context
+from canary.ingest.rejudge import judged_again, review_cells_of, stored_context
 from canary.ingest.storable import StorableLog, read_storable
 from canary.inputs.files import Found, Unread
-from canary.model.baselines import Baseline
-from canary.model.runs import Run, RunDetail, SeriesKey, Source
+from canary.model.runs import Run, RunDetail
 from canary.model.table import ParsedRun, Row
+from canary.nccl.signatures import SIGNATURES
 from canary.site import Site
-from canary.store import baselines, recording, runs
+from canary.store import recording, runs
 from canary.store.database import Connection
 from canary.store.recording import Judged, fingerprint
-from canary.verdicts.rules.identify import Context
-from canary.verdicts.rules.judge import judge
+from canary.verdicts.judging import Judge
 
 # A transaction stays short enough for the scheduler's writes to get their turn.
 BATCH_RUNS = 500
 _BATCH_BYTES = 32 << 20
-
-_Baselines = Mapping[SeriesKey, Baseline]
+_FAILURES = (None, *{each.reason for each in SIGNATURES.values() if each.when == "failure"})
 
 
 class Ingested(NamedTuple):
@@ -53,8 +51,7 @@ def import_logs(
 
     Each batch is stored whole, so after an interruption the same command finishes the job.
     """
-    with site.store.read() as connection:
-        in_force = baselines.in_force(connection)
+    judge = Judge(site)
     ingested: list[Ingested] = []
     batch: list[_ReadRun] = []
     log_bytes = 0
@@ -66,12 +63,12 @@ def import_logs(
         else:
             if not log.runs:
                 unread.add(found)
-            batch += _judge_log(site, log, labels, in_force)
+            batch += _judge_log(site, log, labels, judge)
             log_bytes += len(log.packed.body)
         if batch and (
             len(batch) >= BATCH_RUNS or log_bytes >= _BATCH_BYTES or done == len(entries)
         ):
-            ingested += _store(site, batch, in_force)
+            ingested += _store(site, batch, judge)
             batch, log_bytes = [], 0
         on_progress(done, len(entries))
     review_cells_of(site, [each.run for each in ingested])
@@ -81,18 +78,20 @@ def import_logs(
     return ingested
 
 
-def _judge_log(
-    site: Site, log: StorableLog, labels: LogLabels, in_force: _Baselines
-) -> Iterator[_ReadRun]:
+def _judge_log(site: Site, log: StorableLog, labels: LogLabels, judge: Judge) -> Iterator[_ReadRun]:
     now = site.clock.now()
     repeats: Counter[bytes] = Counter()
     for position, parsed in enumerate(log.runs):
-        context = labels.over(Context(min(parsed.started_at or now, now), Source.INGEST), parsed)
-        detail = replace(judge(parsed, context, site.catalog, in_force), log_position=position)
+        context = labels.context(parsed, now)
+        detail = replace(judge(parsed, context), log_position=position)
         identity = _identity(parsed, labels, detail.run, log.identity)
         repeats[identity] += 1
         mark = fingerprint(identity.hex(), repeats[identity])
-        yield _ReadRun(log.packed.name, labels, parsed, Judged(mark, detail, log.packed))
+        # An earlier release may have known the failure by another name, or not at all.
+        others = (replace(parsed, failure=name) for name in _FAILURES if parsed.failure)
+        former = (_identity(other, labels, detail.run, log.identity).hex() for other in others)
+        marks = tuple(fingerprint(each, repeats[identity]) for each in former)
+        yield _ReadRun(log.packed.name, labels, parsed, Judged(mark, detail, log.packed, marks))
 
 
 def _identity(parsed: ParsedRun, labels: LogLabels, run: Run, log_digest: bytes) -> bytes:
@@ -115,7 +114,7 @@ def _packed(rows: Sequence[Row]) -> bytes:
     return b"".join(parts)
 
 
-def _store(site: Site, batch: Sequence[_ReadRun], in_force: _Baselines) -> list[Ingested]:
+def _store(site: Site, batch: Sequence[_ReadRun], judge: Judge) -> list[Ingested]:
     ingested = []
     with site.store.write() as connection:
         saved = recording.save(connection, [each.judged for each in batch], site.clock.now())
@@ -124,28 +123,28 @@ def _store(site: Site, batch: Sequence[_ReadRun], in_force: _Baselines) -> list[
         for read, (run_id, is_new) in zip(batch, saved, strict=True):
             detail = read.judged.detail
             if not is_new:
-                detail = _relabelled(site, connection, stored[run_id], read, in_force)
+                detail = _relabelled(site, connection, stored[run_id], read, judge)
                 stored[run_id] = detail
             run = detail.run._replace(id=run_id)
             ingested.append(Ingested(run, detail.notes, read.file, is_new))
     return ingested
 
 
-def _labelling(run: Run) -> tuple[object, ...]:
-    return run.key, run.cell, run.states
+def _labelling(detail: RunDetail) -> tuple[object, ...]:
+    return detail.run.key, detail.run.cell, detail.run.states, detail.nics
 
 
 def _relabelled(
-    site: Site, connection: Connection, stored: RunDetail, again: _ReadRun, in_force: _Baselines
+    site: Site, connection: Connection, stored: RunDetail, again: _ReadRun, judge: Judge
 ) -> RunDetail:
-    """The stored run, corrected in place if it has come again with another SKU, fabric or cell."""
-    if _labelling(again.judged.detail.run) == _labelling(stored.run):
+    """The stored run, corrected in place if it has come again with other labels."""
+    if _labelling(again.judged.detail) == _labelling(stored):
         return stored
     labels = replace(again.labels, nodes=())  # the same nodes, perhaps in another order
     context = labels.over(stored_context(stored, again.parsed), again.parsed)
-    fresh = judge(again.parsed, context, site.catalog, in_force)
-    if _labelling(fresh.run) == _labelling(stored.run):
+    fresh = judge(again.parsed, context)
+    if _labelling(fresh) == _labelling(stored):
         return stored
-    corrected = replace(stored, run=fresh.run._replace(id=stored.run.id), notes=fresh.notes)
+    corrected = judged_again(stored, fresh)
     recording.replace_judgement(connection, corrected, site.clock.now())
     return corrected

@@ -20,7 +20,7 @@ _MAX_BYTES = 256 << 20
 _HEADER_WITHIN_LINES = 100
 _MOST_WITHOUT_FILE = 100  # rows that are reported one by one
 _COLUMNS = ("file", *OPTIONS)
-_SYNONYMS = {"algorithm": "algo", "node": "nodes", "date": "at"}
+_SYNONYMS = {"algorithm": "algo", "node": "nodes", "date": "at", "nic": "nics"}
 _EMPTY = {"-", "n/a", "#n/a", "na", "null", "none", "nan"}
 
 

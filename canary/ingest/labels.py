@@ -9,12 +9,14 @@ from canary.config.pools import FABRIC_HINT, FABRIC_PATTERN
 from canary.errors import UsageError
 from canary.inputs.dates import DateOrder, parse_moment
 from canary.model.nodes import NodeState
+from canary.model.runs import Source
 from canary.model.table import ParsedRun
 from canary.nccl.inference import COLLECTIVES, collective_named
 from canary.verdicts.rules.identify import Context
 
-OPTIONS = ("sku", "fabric", "algo", "collective", "rail", "cell", "nodes", "at", "driver")
+OPTIONS = ("sku", "fabric", "algo", "collective", "rail", "cell", "nodes", "at", "driver", "nics")
 _LONGEST_NAME = 253
+_MOST_NICS = 256
 _FASTEST_ZONE = timedelta(hours=14)  # a local time read as UTC can be this far ahead
 _ALGORITHMS = ("auto", "ring", "tree", "nvls", "nvlstree", "collnetdirect", "collnetchain", "pat")
 
@@ -30,6 +32,11 @@ class LogLabels:
     nodes: tuple[str, ...] = ()
     at: datetime | None = None
     driver: str = ""
+    nics: int | None = None
+
+    def context(self, parsed: ParsedRun, now: datetime) -> Context:
+        """What is known of a run that comes with these labels."""
+        return self.over(Context(min(parsed.started_at or now, now), Source.INGEST), parsed)
 
     def over(self, context: Context, parsed: ParsedRun) -> Context:
         """The context, with these labels replacing its values wherever they are given."""
@@ -47,6 +54,7 @@ class LogLabels:
             fabric=self.fabric or context.fabric,
             algorithm=self.algo or context.algorithm,
             collective=collective or context.collective,
+            nics=self.nics or context.nics,
         )
 
 
@@ -80,7 +88,17 @@ def read_labels(
         nodes=nodes,
         at=at,
         driver=given["driver"],
+        nics=_nics(given["nics"]),
     )
+
+
+def _nics(text: str) -> int | None:
+    count = re.fullmatch(r"([0-9]+)(?:[.,]0+)?", text)  # a spreadsheet may write 8.0
+    if text and not (count and 1 <= int(count[1]) <= _MOST_NICS):
+        raise UsageError(
+            f"{text!r} is not a number of NICs", f"Give those of one node, from 1 to {_MOST_NICS}."
+        )
+    return int(count[1]) if count else None
 
 
 def _fabric(text: str) -> str | None:

@@ -1,22 +1,21 @@
 """Parses and judges stored logs again, under today's parser, catalog and baselines."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from canary.catalog.catalog import plain_device_name
 from canary.findings.review import review_cell
-from canary.model.baselines import Baseline
-from canary.model.runs import Judgement, Run, RunDetail, SeriesKey
+from canary.model.runs import Judgement, Run, RunDetail
 from canary.model.table import ParsedRun
 from canary.nccl.parse import parse_text
 from canary.site import Site
-from canary.store import baselines, logs, recording, runs
+from canary.store import logs, recording, runs
 from canary.store.database import Connection
 from canary.store.lookup import chunks
+from canary.verdicts.judging import Judge
 from canary.verdicts.record import context_of, sole_run
 from canary.verdicts.rules.identify import Context
-from canary.verdicts.rules.judge import judge
 
 _BATCH_RUNS = 200
 
@@ -32,10 +31,10 @@ def rejudge(site: Site, run_ids: Iterable[int], show_done: Callable[[int], None]
     """The runs as they are judged now. One that changes keeps its earlier verdict on record."""
     result = Rejudged()
     for chunk in chunks(run_ids, _BATCH_RUNS):
+        judge = Judge(site)
         with site.store.read() as connection:
-            in_force = baselines.in_force(connection)
             stored = runs.details(connection, chunk)
-            fresh = {each.run.id: each for each in _read_again(site, connection, stored, in_force)}
+            fresh = {each.run.id: each for each in _read_again(connection, stored, judge)}
         pairs = ((old, fresh.get(old.run.id, old)) for old in stored)
         changed = [old for old, new in pairs if (old.run, old.rows) != (new.run, new.rows)]
         with site.store.write() as connection:
@@ -67,10 +66,7 @@ def review_cells_of(site: Site, touched: Sequence[Run]) -> None:
 
 
 def _read_again(
-    site: Site,
-    connection: Connection,
-    stored: Sequence[RunDetail],
-    in_force: Mapping[SeriesKey, Baseline],
+    connection: Connection, stored: Sequence[RunDetail], judge: Judge
 ) -> Iterator[RunDetail]:
     by_log = defaultdict(list)
     for detail in stored:
@@ -80,11 +76,21 @@ def _read_again(
         in_log = parse_text(text) if text is not None else None
         for old in details:
             if in_log is not None and (parsed := _its_run(old, in_log)):
-                new = judge(parsed, stored_context(old, parsed), site.catalog, in_force)
-                # What the launcher said of a lost pod is in no log, and stands first.
-                said = old.notes[:1] if old.problem else ()
-                notes = tuple(dict.fromkeys([*said, *new.notes]))
-                yield replace(old, run=new.run._replace(id=old.run.id), rows=new.rows, notes=notes)
+                yield judged_again(old, judge(parsed, stored_context(old, parsed)))
+
+
+def judged_again(old: RunDetail, new: RunDetail) -> RunDetail:
+    """The stored run with its new reading."""
+    # What the launcher said of a lost pod is in no log, and stands first.
+    said = old.notes[:1] if old.problem else ()
+    return replace(
+        old,
+        run=new.run._replace(id=old.run.id),
+        rows=new.rows,
+        notes=tuple(dict.fromkeys([*said, *new.notes])),
+        nics=new.nics,
+        floor_source=new.floor_source,
+    )
 
 
 def _its_run(detail: RunDetail, in_log: Sequence[ParsedRun]) -> ParsedRun | None:

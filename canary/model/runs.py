@@ -81,6 +81,16 @@ class Wiring(NamedTuple):
     gpu_direct: bool
 
 
+class Cause(NamedTuple):
+    """Why a run was slow or failed. A summary says "likely" where it is an inference."""
+
+    code: str
+    summary: str
+    evidence: str  # the log's own lines, or the figures
+    remedy: str
+    nodes: tuple[str, ...] = ()  # those that show it, where the log tells
+
+
 @dataclass(frozen=True, slots=True)
 class Judgement:
     verdict: Verdict
@@ -91,6 +101,7 @@ class Judgement:
     baseline_id: int | None = None
     baseline_limit: float | None = None  # the baseline less its tolerance
     proven: bool = False  # NCCL's INFO lines show that the data took the intended path
+    causes: tuple[Cause, ...] = ()  # the most specific first
 
 
 class Run(NamedTuple):
@@ -131,3 +142,6 @@ class RunDetail:
     log_id: int | None = None
     log_position: int = 0  # which run of the log this is
     problem: str | None = None  # what went wrong with the Job, which the log cannot tell
+    nics: int | None = None  # on each node, as we were told of a log from elsewhere
+    floor_source: str = ""
+    flaps: tuple[tuple[str, str], ...] = ()  # the node and rail of each port that went down in it

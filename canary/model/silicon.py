@@ -8,6 +8,8 @@ from typing import NamedTuple
 from canary.model.nodes import PREFIX
 
 QUARANTINE = PREFIX + "quarantine"  # a node's label, and the annotation that says why
+WATCH_FAILED = 20  # of DCGM's health watches; 10 is a warning
+IDLE_IMEX = "DCGM_FR_IMEX_UNHEALTHY"  # raised wherever no job spans nodes by NVLink
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Gpu:
     nvlink_errors: int | None = None
     pcie_replays: int | None = None
     growth: Mapping[str, int] = field(default_factory=dict)  # of the counters that rose, by field
+    model: str = ""
+    health_watches: Mapping[str, int] | None = None  # each that objects, as "WATCH CODE"
 
 
 class XidScrape(NamedTuple):

@@ -40,6 +40,21 @@ class HostPath:
     routes: frozenset[str] = frozenset()
     shapes: frozenset[tuple[int, int]] = frozenset()  # (nRanks, nNodes)
     mnnvl: bool = False
+    links: Mapping[str, str] = field(default_factory=dict)  # "IB" or "RoCE", by HCA in its order
+    efa_nics: int | None = None  # "found N nics"
+    speeds: Mapping[str, int] = field(default_factory=dict)  # Mbit/s, by device
+    nvls: bool | None = None  # None where no line tells
+    channels: int | None = None
+    # The first line that showed each route, network, device's speed and other kind of fact.
+    lines: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+
+class Sign(NamedTuple):
+    """What a log shows of one cause."""
+
+    code: str
+    lines: tuple[str, ...]
+    hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,3 +82,7 @@ class ParsedRun:
     algorithm: str | None = None  # lower case, where an INFO line shows that NCCL_ALGO forced one
     paths: Mapping[str, HostPath] = field(default_factory=dict)  # by host
     started_at: datetime | None = None  # where the log carries a time
+    failure_sign: Sign | None = None  # behind `failure`
+    signs: tuple[Sign, ...] = ()  # of the signatures that name no failure
+    variables: Mapping[str, str] = field(default_factory=dict)  # as NCCL's INFO lines give them
+    versions: Mapping[str, str] = field(default_factory=dict)  # of what NCCL runs on

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from canary.model.table import ParsedRun
 from canary.nccl.checksums import footer_matches, row_doubts
 from canary.nccl.inference import bus_factor, fits, infer, parts_of_buffer, ruled_out
-from canary.nccl.info import Info
+from canary.nccl.info import Info, forced_algorithm
 from canary.nccl.rows import RowReader
-from canary.nccl.signatures import Signs
+from canary.nccl.signatures import SIGNATURES, Signs, quoted
 
 _MOST_DOUBTS = 20
 
@@ -40,8 +40,12 @@ class Draft:
         """The run, or None if the log shows neither a run nor a failed attempt at one."""
         table = self.table
         table.abandon()
-        sign = self.signs.failure(self.complete, self.info.no_device_line())
-        if not (self.started or sign):
+        paths = self.info.paths()
+        self.signs.absorb(self.info.signs)
+        # "No device found" is harmless on a host that went on to use another network.
+        stranded = (path.lines.get("no_device") for path in paths.values() if not path.networks)
+        sign = self.signs.failure(self.complete, next(filter(None, stranded), None))
+        if not (self.started or (sign and sign.code != "killed")):
             return None
         groups = Counter(device.group for device in self.devices.values())
         ranks = self._listed_ranks()
@@ -72,7 +76,8 @@ class Draft:
                 doubts.append(f"The table is not what {collective} prints{of_ranks}.")
         hosts = [self.devices[rank].host for rank in range(ranks or 0)]
         gpus = Counter(device.gpu for device in self.devices.values() if device.gpu)
-        wrong = table.wrong or self.wrong_line is not None
+        failure = SIGNATURES[sign.code].reason if sign else None
+        wrong = table.wrong or self.wrong_line is not None or failure == "wrong_values"
         return ParsedRun(
             rows=tuple(each.row for each in table.printed),
             collective=self.collective,
@@ -87,16 +92,20 @@ class Draft:
             complete=self.complete,
             wrong=wrong,
             avg_busbw=self.average,
-            failure="wrong_values" if wrong else sign.code if sign else None,
-            failure_line=self.wrong_line or (sign.line if sign else None),
+            failure="wrong_values" if wrong else failure,
+            failure_line=quoted(self.wrong_line or " ".join(sign.lines if sign else ())) or None,
             footer_matches_rows=(
                 footer_matches(table.printed, self.average) if self.complete else None
             ),
             doubtful_rows=tuple(doubts[:_MOST_DOUBTS]),
             nccl_version=self.info.nccl_version,
-            algorithm=self.info.algorithm,
-            paths=self.info.paths(),
+            algorithm=forced_algorithm(self.info.variables.get("NCCL_ALGO", "")),
+            paths=paths,
             started_at=self.started_at,
+            failure_sign=sign,
+            signs=self.signs.others(ended_well=self.complete and not sign),
+            variables=self.info.variables,
+            versions=self.info.versions,
         )
 
     def _listed_ranks(self) -> int | None:

@@ -14,7 +14,7 @@ from canary.nccl.inference import collective_named
 from canary.nccl.limits import MAX_HOSTS, MAX_ROWS, too_much
 from canary.nccl.rows import ELEMENT_BYTES, Layout, Printed
 from canary.nccl.secrets import scrub
-from canary.nccl.signatures import sign_in
+from canary.nccl.signatures import SIGNATURES, signature_of
 
 _DOCUMENT = re.compile(r'\{[\s>]*+"version"\s*+:\s*+\d++\s*+,[\s>]*+"(?:start_time|args)"')
 _RECORD = re.compile(r'\{[^{}]{0,2000}?"busBw"[^{}]{0,2000}\}')
@@ -71,10 +71,13 @@ def _nccl_run(document: dict[str, Any]) -> Draft:
         average = document.get("average_bus_bandwidth") or document["average_bus_bandwidith"]
         if "okay" in average and "out_of_bounds" in document:  # so the figure was not cut
             draft.complete = True
+            if str(average["okay"]).lower() == "false":
+                draft.signs.add(SIGNATURES["check_failed"], "Avg bus bandwidth : FAILED")
             draft.average = _figure(average.get("bandwidth", average.get("bandwidith")))
     with suppress(*_DAMAGE):
-        for sign in filter(None, (sign_in(_text(error)) for error in document["errors"])):
-            draft.signs.add(sign)
+        for error in map(_text, document["errors"]):
+            if signature := signature_of(error):
+                draft.signs.add(signature, error)
     return draft
 
 

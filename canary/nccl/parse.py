@@ -19,7 +19,7 @@ from canary.nccl.info import OPENINGS, VERSION, Info
 from canary.nccl.json_output import looks_like_json, read_json
 from canary.nccl.limits import MAX_HOSTS, MAX_LINE, MAX_ROWS, MAX_RUNS, too_much
 from canary.nccl.rows import ROW, TYPE_CELL, read_header
-from canary.nccl.signatures import BEFORE_ANY_RUN, sign_in
+from canary.nccl.signatures import BEFORE_ANY_RUN, SIGNATURES, signature_of
 from canary.text import plain
 
 _LONGEST_USEFUL_LINE = 4096
@@ -141,7 +141,7 @@ class _Reader:
             if message.startswith(OPENINGS):
                 if not host:
                     host = speakers[head] = _speaker(head)
-                self._info.read(host, message)
+                self._info.read(host, message, line)
         self._check_rows(self._draft)
 
     def finish(self) -> list[ParsedRun]:
@@ -203,10 +203,10 @@ class _Reader:
             self._info.nccl_version = version[1]
         elif device := _NCCL1_DEVICE.search(line):
             self._add_device(int(device[1]), Device(None, None, _name(device[2])))
-        elif sign := sign_in(line):
-            if self._draft.complete and sign.code in BEFORE_ANY_RUN:
+        elif signature := signature_of(line):
+            if self._draft.complete and signature.reason in BEFORE_ANY_RUN:
                 self._next_run()
-            self._draft.signs.add(sign)
+            self._draft.signs.add(signature, line)
 
     def _read_marker(self, marker: re.Match[str], line: str) -> None:
         match marker.lastgroup:
@@ -229,6 +229,8 @@ class _Reader:
                     self._draft.wrong_line = marker[0]
             case "average":
                 self._reach_footer(_Stage.AVERAGE, line)
+                if "FAILED" in line:  # under NCCL_TESTS_MIN_BW
+                    self._draft.signs.add(SIGNATURES["check_failed"], line)
                 if not self._draft.complete:
                     self._draft.complete, self._info = True, Info()
                     if marker["average"][0].isdecimal() and len(marker["average"]) < 20:
@@ -258,7 +260,7 @@ class _Reader:
         draft = self._draft
         if not draft.started:
             draft.started = True
-            draft.signs.forget_launcher()
+            draft.signs.forget_before_start()
             if stamp := _TIMESTAMP.search(line):
                 with suppress(ValueError, OverflowError):
                     draft.started_at = datetime.fromisoformat(stamp[0]).astimezone(UTC)

@@ -1,112 +1,140 @@
-"""Names a run's failure by its earliest specific sign; later errors are usually fallout."""
+"""Finds the lines of signatures.yaml in a log, and names a run's failure by the earliest."""
 
 import re
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
 
 from canary.model.reasons import REASONS, Weight
+from canary.model.table import Sign
 from canary.nccl.secrets import scrub
 
 _LONGEST_LINE = 500
-
-
-class Clarity(IntEnum):
-    CAUSE = 0
-    LIKELY_CAUSE = 1
-    SYMPTOM = 2
-    VAGUE = 3
-
-
-class Sign(NamedTuple):
-    clarity: Clarity
-    code: str
-    line: str
-
-
-_GPU_FAULT = (
-    "uncorrectable|ECC error|unspecified launch failure|GPU is lost|fallen off the bus"
-    "|hardware stack error|contained error|launch timed out"
-)
-_CUDA_FAILURE = "(?:CUDA|Cuda|HIP) failure"
-_COMPLETION = "Got (?:completion|CQE)"
-# The first pattern that matches a line decides it.
-_SIGNATURES = tuple(
-    (clarity, code, re.compile(pattern))
-    for clarity, code, pattern in (
-        (Clarity.CAUSE, "ib_protection_error",
-         rf"{_COMPLETION}.{{0,300}}(?:(?<!vendor )(?:error |status=)4\b|LOC_PROT_ERR)"),
-        (Clarity.LIKELY_CAUSE, "ib_completion_error",  # a flush follows another error
-         rf"{_COMPLETION}.{{0,300}}(?:(?<!vendor )(?:error |status=)5\b|WR_FLUSH_ERR)"),
-        (Clarity.CAUSE, "ib_completion_error",
-         rf"{_COMPLETION}.{{0,300}}(?:error|status)|IBV_WC_RETRY_EXC_ERR"),
-        (Clarity.CAUSE, "ib_async_fatal", "async fatal event"),
-        (Clarity.CAUSE, "ibv_modify_qp", "ibv_modify_qp failed"),
-        (Clarity.CAUSE, "ibv_reg_mr",
-         r"ibv_(?:reg_mr|reg_dmabuf_mr|create_qp|create_cq)\w* failed"),
-        (Clarity.CAUSE, "hca_missing",
-         r"Failed to initialize any NET plugin|network IB\w* not found"),
-        (Clarity.CAUSE, "fabric_manager", "system not yet initialized"),
-        (Clarity.CAUSE, "gpu_error", f"{_CUDA_FAILURE}.{{0,300}}(?:{_GPU_FAULT})"),
-        (Clarity.CAUSE, "cuda_error", f"Test {_CUDA_FAILURE}|^Cuda failure"),
-        (Clarity.CAUSE, "nvls_error",
-         r"Failed to bind NVLink SHARP|nvls\.cc.{0,80}Cuda failure(?!.{0,20}out of memory)"),
-        (Clarity.CAUSE, "mnnvl_setup", "MNNVL.{0,80}available but not (?:working|supported)"),
-        (Clarity.CAUSE, "invalid_usage",
-         r"Invalid number of GPUs|invalid sizes? (?:specified )?for|USAGE: \S*_perf"),
-        (Clarity.CAUSE, "duplicate_gpu",
-         "Duplicate GPU detected|Multiple Ranks are using the same GPU"),
-        (Clarity.CAUSE, "shm_too_small",
-         "failed to extend /dev/shm|Error while creating shared memory segment"),
-        (Clarity.LIKELY_CAUSE, "launcher_error",
-         "Could not resolve hostname|(?:ORTE|PRTE) (?:was unable|has lost|does not know how)"
-         "|not enough slots available|(?:mpirun|prterun) was unable to|ssh: connect to host"
-         r"|Permission denied \(publickey|Host key verification failed|attempt to run as root"
-         "|error while loading shared libraries|srun: error: Unable to"
-         "|(?:mpirun|_perf(?:_mpi)?): (?:command not found|not found|No such file)"),
-        (Clarity.SYMPTOM, "nccl_remote_error",
-         "remote process exited or there was a network error"),
-        (Clarity.SYMPTOM, "hang", r": Test timeout|Test timeout \("),
-        (Clarity.SYMPTOM, "cuda_error", f"{_CUDA_FAILURE}|unhandled cuda error"),
-        (Clarity.VAGUE, "connection_closed", "Connection closed by remote peer"),
-        (Clarity.VAGUE, "nccl_error", r"NCCL failure|Test failure \S+:\d"),
-    )
-)  # fmt: skip
-_ANY = re.compile("|".join(pattern.pattern for _, _, pattern in _SIGNATURES))
+_MOST_JOINED = 8
+_MOST_HOSTS = 64
+_SPEAKER = re.compile(r"([^\s:\[\]>]{1,255}):\d+:\d+(?: \[-?\d+\] |:\d+\])|on node (\S{1,255}) ")
 _TEST_GAVE_UP = re.compile("Test (?:NCCL|CUDA|HIP) failure|Test timeout")
 BEFORE_ANY_RUN = frozenset({"launcher_error", "invalid_usage"})
 
 
-def sign_in(line: str) -> Sign | None:
-    if _ANY.search(line):
-        for clarity, code, pattern in _SIGNATURES:
-            if pattern.search(line):
-                return Sign(clarity, code, line)
-    return None
+class Rank(IntEnum):
+    CAUSE = 0
+    LIKELY = 1
+    SYMPTOM = 2
+    VAGUE = 3
+
+
+class Signature(NamedTuple):
+    """One entry of signatures.yaml, which explains the fields."""
+
+    code: str
+    pattern: re.Pattern[str] | None
+    info: tuple[str, ...]
+    reason: str
+    rank: Rank
+    when: str
+    network: bool
+    joins: bool
+    summary: str
+    remedy: str
+
+
+def _signature(entry: dict[str, Any]) -> Signature:
+    code = entry["code"]
+    reason = entry.get("reason", code if code in REASONS else "")
+    return Signature(
+        code,
+        re.compile(entry["match"]) if "match" in entry else None,
+        tuple(entry.get("info", ())),
+        reason,
+        Rank[entry.get("rank", "cause").upper()],
+        entry.get("when", "failure" if reason else "doubt"),
+        entry.get("network", False),
+        entry.get("joins", False),
+        entry.get("summary") or REASONS[reason].meaning,
+        entry.get("remedy") or REASONS[reason].remedy,
+    )
+
+
+_ALL = tuple(map(_signature, yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())))
+SIGNATURES = {each.code: each for each in reversed(_ALL)}
+INFO_OPENINGS = tuple({opening for each in _ALL for opening in each.info})
+
+
+def signature_of(line: str) -> Signature | None:
+    return next((each for each in _ALL if each.pattern and each.pattern.search(line)), None)
+
+
+def signatures_of_info(message: str) -> Iterator[Signature]:
+    """INFO lines tell of much that NCCL then works around, so only those meant for them count."""
+    for each in _ALL:
+        if message.startswith(each.info) and each.pattern and each.pattern.search(message):
+            yield each
+
+
+def host_of(line: str) -> str:
+    """The host that a warning or a launcher's report is about, or nothing."""
+    speaker = _SPEAKER.search(line)
+    return (speaker[1] or speaker[2]) if speaker else ""
+
+
+def quoted(line: str) -> str:
+    """A log's line as it may be stored and shown."""
+    return scrub(line.strip()[: 8 * _LONGEST_LINE])[:_LONGEST_LINE]
+
+
+class _Seen(NamedTuple):
+    lines: dict[tuple[str, str], str]  # the first of each message, by that and its host
+    hosts: dict[str, None]
 
 
 class Signs:
-    """The signs of failure in one run, in the order of their first appearance."""
+    """The signatures that one run matched, in the order of their first appearance."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[Clarity, str], Sign] = {}
+        self._seen: dict[Signature, _Seen] = {}
         self._gave_up = False
 
-    def add(self, sign: Sign) -> None:
-        self._first.setdefault((sign.clarity, sign.code), sign)
-        self._gave_up = self._gave_up or bool(_TEST_GAVE_UP.search(sign.line))
+    def add(self, signature: Signature, line: str, host: str = "") -> None:
+        lines, hosts = self._seen.setdefault(signature, _Seen({}, {}))
+        host = host or host_of(line)
+        if host and len(hosts) < _MOST_HOSTS:
+            hosts[host] = None
+        if len(lines) < (_MOST_JOINED if signature.joins else 1):
+            # A warning is about its own host. A variable is the same news on every host.
+            message = re.split(" NCCL (?:INFO|WARN) ", line)[-1]
+            lines.setdefault((message, "" if signature.info else host), line)
+        self._gave_up = self._gave_up or bool(_TEST_GAVE_UP.search(line))
 
-    def forget_launcher(self) -> None:
-        """Drop the launcher's errors: the test started, so a retry must have succeeded."""
-        self._first.pop((Clarity.LIKELY_CAUSE, "launcher_error"), None)
+    def absorb(self, later: "Signs") -> None:
+        self._seen |= {each: seen for each, seen in later._seen.items() if each not in self._seen}
+
+    def forget_before_start(self) -> None:
+        """Drop what launchers and scripts complained of: the test started all the same."""
+        gone = ("launcher_error", "check_failed", "crash", "killed")
+        self._seen = {each: seen for each, seen in self._seen.items() if each.reason not in gone}
 
     def failure(self, complete: bool, no_device_line: str | None = None) -> Sign | None:
-        signs = list(self._first.values())
+        """The earliest specific sign of a failure. Later errors are usually its fallout."""
+        found = [each for each in self._seen if each.when == "failure"]
         if complete and not self._gave_up:
             # NCCL warns of much that it then works around. A hardware error still counts.
-            signs = [sign for sign in signs if REASONS[sign.code].weight is Weight.ERROR]
-        elif signs and no_device_line:
-            signs.append(Sign(Clarity.LIKELY_CAUSE, "hca_missing", no_device_line))
-        if not signs:
-            return None
-        sign = min(signs, key=lambda sign: sign.clarity)
-        return sign._replace(line=scrub(sign.line.strip()[: 8 * _LONGEST_LINE])[:_LONGEST_LINE])
+            found = [each for each in found if REASONS[each.reason].weight is Weight.ERROR]
+        best = min(found, key=lambda each: each.rank, default=None)
+        if best and best.rank > Rank.LIKELY and no_device_line:
+            return Sign("hca_missing", (quoted(no_device_line),))
+        return next(self._signs([best])) if best else None
+
+    def others(self, *, ended_well: bool) -> tuple[Sign, ...]:
+        """The signs that name no failure, but may explain the run or void it."""
+        found = (each for each in self._seen if each.when != "failure")
+        idle = "first_warning" * ended_well
+        return tuple(self._signs(each for each in found if each.code != idle))
+
+    def _signs(self, signatures: Iterable[Signature]) -> Iterator[Sign]:
+        for each in signatures:
+            lines, hosts = self._seen[each]
+            yield Sign(each.code, tuple(map(quoted, lines.values())), tuple(hosts))

@@ -23,7 +23,7 @@ from canary.model.jobs import Assignment, Request
 from canary.model.nodes import Fleet, Node
 from canary.model.runs import NVLINK, Target, Verdict
 from canary.operations import Tell
-from canary.operations.runs import run_json
+from canary.operations.run_json import run_json
 from canary.operations.status import finding_json
 from canary.planning.selection import Selection
 from canary.probes.jobs import build_job

@@ -8,8 +8,8 @@ from canary.errors import UsageError
 from canary.gpu_health import readings
 from canary.ingest.rejudge import Rejudged, rejudge
 from canary.model.runs import Judgement, Run, RunDetail
-from canary.model.table import Row
 from canary.operations import OnProgress
+from canary.operations.run_json import judgement_json, row_json, run_json
 from canary.site import Site
 from canary.store import jobs, logs, runs
 from canary.store.database import Connection
@@ -67,10 +67,10 @@ def show_run(site: Site, run_id: int) -> ShownRun:
         gpus = readings.of_run(connection, detail.run)
     sizes = [row.size_bytes for row in judged_rows(detail.rows)]
     reference = site.catalog.reference(detail.run.key, sizes, detail.command.get("nics"))
-    # The catalog may have changed since; then its words would describe another figure.
+    # 0.1.0 did not keep the source. The catalog's words fit only if it has not changed since.
     source = reference.floor_source if reference.floor == detail.run.judgement.floor else ""
     job = launched and {"name": launched.name, "trigger": launched.trigger, **launched.facts}
-    return ShownRun(detail, source, job, gpus, earlier)
+    return ShownRun(detail, detail.floor_source or source, job, gpus, earlier)
 
 
 class RunText(NamedTuple):
@@ -116,44 +116,6 @@ def rejudge_runs(
     ids = sorted(set(which))
     result = rejudge(site, ids, lambda done: on_progress(done, len(ids)))
     return RejudgedRuns(result.runs, result.earlier, result.without_log)
-
-
-def judgement_json(judgement: Judgement) -> dict[str, Any]:
-    limit = judgement.baseline_limit
-    return {
-        "verdict": judgement.verdict,
-        "reasons": list(judgement.reasons),
-        "busbw": judgement.busbw,
-        "floor": judgement.floor,
-        "baseline": judgement.baseline,
-        "baseline_id": judgement.baseline_id,
-        "baseline_limit": limit and round(limit, 2),
-        "proven": judgement.proven,
-    }
-
-
-def run_json(run: Run) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "at": run.at,
-        "source": run.source,
-        "cell": run.cell or None,
-        "nodes": list(run.nodes),
-        "probe": run.probe,
-        "rail": run.rail or None,
-        **run.key._asdict(),
-        **judgement_json(run.judgement),
-    }
-
-
-def row_json(row: Row) -> dict[str, Any]:
-    halves = {"out_of_place": row.out_of_place, "in_place": row.in_place}
-    return {
-        "size_bytes": row.size_bytes,
-        "dtype": row.dtype,
-        "redop": row.redop or None,
-        **{name: half and half._asdict() for name, half in halves.items()},
-    }
 
 
 def _detail(connection: Connection, run_id: int) -> RunDetail:

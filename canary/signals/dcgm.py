@@ -1,16 +1,16 @@
-"""DCGM as an evidence source: records hardware XIDs, and attaches readings to failed runs."""
+"""DCGM as an evidence source: records XIDs and faults, and attaches readings to failed runs."""
 
 from collections.abc import Sequence
 
 from canary import service_log
 from canary.errors import TelemetryError
-from canary.gpu_health import readings, xids
+from canary.gpu_health import faults, readings, xids
 from canary.gpu_health.dcgm import locate, open_dcgm
 from canary.model.nodes import Node
 from canary.model.sight import Sight
 from canary.signals import EvidenceSource
 from canary.site import Site
-from canary.telemetry.dcgm import XID, XID_COUNT, Window
+from canary.telemetry.dcgm import PRESENT, XID, XID_COUNT, Window
 from canary.wording import some_of
 
 
@@ -26,9 +26,11 @@ class DcgmSource(EvidenceSource):
         try:
             with open_dcgm(site) as dcgm:
                 unread = Window(xids.unread_since(site), now)
-                xids.check(site, dcgm, nodes, locate(dcgm, nodes, unread))
+                located = locate(dcgm, nodes, unread)
+                xids.check(site, dcgm, nodes, located)
+                faults.check(site, dcgm, nodes, located)
                 read_until = now
-                covered = locate(dcgm, nodes, Window(now - xids.PRESENT, now), (XID, XID_COUNT))
+                covered = locate(dcgm, nodes, Window(now - PRESENT, now), (XID, XID_COUNT))
                 readings.attach_from(site, dcgm)
         except TelemetryError as error:
             return Sight(now, read_until, names, str(error))

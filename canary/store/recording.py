@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, literal, or_, select
 
 from canary.errors import StoreError
+from canary.model.findings import Event, EventKind
 from canary.model.nodes import NodeState
 from canary.model.runs import Judgement, Run, RunDetail, SeriesKey, Source, Target, Verdict
 from canary.nccl.secrets import scrub_variables
-from canary.store import bulk, logs, settings, sizes
+from canary.store import bulk, events, logs, settings, sizes
 from canary.store.lookup import among, ids_of, rows_with
 from canary.store.schema.base import Moment
 from canary.store.schema.runs import (
@@ -35,6 +36,7 @@ class Judged(NamedTuple):
     fingerprint: bytes
     detail: RunDetail
     log: logs.PackedLog | None = None
+    former_fingerprints: tuple[bytes, ...] = ()  # under which it may be stored already
 
 
 class SavedRun(NamedTuple):
@@ -75,8 +77,11 @@ def replace_judgement(connection: Connection, detail: RunDetail, now: datetime) 
 
 
 def _ids_by_fingerprint(connection: Connection, judged: Sequence[Judged]) -> dict[bytes, int]:
-    query, marks = select(runs.c.fingerprint, runs.c.id), (each.fingerprint for each in judged)
-    return {row[0]: row[1] for row in rows_with(connection, query, runs.c.fingerprint, marks)}
+    marks = {mark: each.fingerprint for each in judged for mark in each.former_fingerprints}
+    marks |= {each.fingerprint: each.fingerprint for each in judged}
+    query = select(runs.c.fingerprint, runs.c.id)
+    found = rows_with(connection, query, runs.c.fingerprint, marks)
+    return {marks[mark]: run_id for mark, run_id in found}
 
 
 def _insert(connection: Connection, new: Sequence[Judged], now: datetime) -> dict[bytes, int]:
@@ -91,6 +96,10 @@ def _insert(connection: Connection, new: Sequence[Judged], now: datetime) -> dic
     bulk.insert(connection, runs, rows)
     ids = _ids_by_fingerprint(connection, new)
     _link_nodes(connection, {ids[each.fingerprint]: each.detail.run for each in new})
+    for each in new:
+        for node, rail in each.detail.flaps:
+            data = {"source": "nccl", "run": ids[each.fingerprint]}
+            events.add(connection, Event(EventKind.FLAP, each.detail.run.at, node, rail, data=data))
     return ids
 
 
@@ -112,6 +121,7 @@ def _judgement_values(judgement: Judgement) -> dict[str, Any]:
         "baseline_limit": judgement.baseline_limit,
         "baseline_id": judgement.baseline_id,
         "proven": judgement.proven,
+        "causes": _as_json(judgement.causes) if judgement.causes else None,
     }
 
 
@@ -119,6 +129,7 @@ def _rows(connection: Connection, details: Sequence[RunDetail]) -> list[dict[str
     series_id = ids_of(connection, series, SeriesKey._fields, (d.run.key for d in details))
     used = [
         {"nccl_version": d.run.nccl_version, "image": d.run.image, "command": _scrubbed(d.command)}
+        | {"nics": d.nics, "floor_source": d.floor_source}
         for d in details
     ]
     digests = [(fingerprint(setup).hex(),) for setup in used]

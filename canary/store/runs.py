@@ -1,8 +1,9 @@
 """Reads runs. No query here grows with the length of the history."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from sqlalchemy import Connection, Row, Select, func, select
 from canary.model.jobs import PlannedMeasurement, Request
 from canary.model.nodes import NodeState
 from canary.model.runs import (
+    Cause,
     Judgement,
     Run,
     RunDetail,
@@ -37,7 +39,16 @@ from canary.store.schema.runs import (
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
 _SOURCES = {source.value: source for source in Source}
 _Row = Row[*tuple[Any, ...]]
-_JUDGED = ("verdict", "reasons", "busbw", "floor", "baseline", "baseline_id", "baseline_limit")
+_JUDGED = (
+    "verdict",
+    "reasons",
+    "causes",
+    "busbw",
+    "floor",
+    "baseline",
+    "baseline_id",
+    "baseline_limit",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +171,8 @@ def details(connection: Connection, run_ids: Iterable[int]) -> list[RunDetail]:
         *(runs.c[name] for name in ("id", "sizes", "notes")),
         setups.c.command,
         *(runs.c[name] for name in ("log_id", "log_position", "problem")),
+        setups.c.nics,
+        setups.c.floor_source,
     ).join_from(runs, setups)
     extra = {row[0]: row[1:] for row in _rows_by_id(connection, query, [r.id for r in loaded])}
     return [
@@ -176,8 +189,12 @@ def earlier_verdicts(connection: Connection, run_id: int) -> list[tuple[datetime
     return [(at, _judgement(*judged)) for at, *judged in connection.execute(query)]
 
 
-def _judgement(verdict: str, reasons: str, *figures: Any) -> Judgement:
-    return Judgement(_VERDICTS[verdict], tuple(reasons.split(",")) if reasons else (), *figures)
+def _judgement(verdict: str, reasons: str, causes: str | None, *figures: Any) -> Judgement:
+    found = Judgement(_VERDICTS[verdict], tuple(reasons.split(",")) if reasons else (), *figures)
+    if not causes:
+        return found
+    each = (Cause._make([*words, tuple(nodes)]) for *words, nodes in json.loads(causes))
+    return replace(found, causes=tuple(each))
 
 
 def _rows_by_id(

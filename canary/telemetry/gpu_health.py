@@ -8,15 +8,20 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import Any
 
-from canary.model.silicon import Gpu, XidScrape
-from canary.telemetry.dcgm import PRESENCE, TEMPERATURE, XID, XID_COUNT, Dcgm, Window
-from canary.telemetry.prometheus import TimeSeries
+from canary.model.silicon import IDLE_IMEX, WATCH_FAILED, Gpu, XidScrape
+from canary.telemetry.dcgm import PRESENCE, TEMPERATURE, XID, XID_COUNT, Dcgm, Threshold, Window
+from canary.telemetry.prometheus import TimeSeries, one_of
 
 _DEV = "DCGM_FI_DEV_"
 CLOCK_EVENTS = (_DEV + "CLOCKS_EVENT_REASONS", _DEV + "CLOCK_THROTTLE_REASONS")  # new name, old
+CLOCK_COUNT = "DCGM_EXP_CLOCK_EVENTS_COUNT"  # from 4.9, the exporter refuses the two above
+_CLOCK_BITS = {"hw_slowdown": 0x08, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_power_brake": 0x80}
+_HEALTH = "DCGM_EXP_GPU_HEALTH_STATUS"
+_NVLINK5_ERRORS = _DEV + "NVLINK_COUNT_RX_ERRORS"  # Blackwell has none of the four below
 _NVLINK_ERRORS = ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
 _COUNTERS = {
     "ecc_single_bit": [_DEV + "ECC_SBE_VOL_TOTAL"],
@@ -24,10 +29,20 @@ _COUNTERS = {
     "remapped_rows": [_DEV + "CORRECTABLE_REMAPPED_ROWS", _DEV + "UNCORRECTABLE_REMAPPED_ROWS"],
     "remap_pending": [_DEV + "ROW_REMAP_PENDING"],
     "remap_failed": [_DEV + "ROW_REMAP_FAILURE"],
-    "nvlink_errors": [f"{_DEV}NVLINK_{kind}_ERROR_COUNT_TOTAL" for kind in _NVLINK_ERRORS],
+    "nvlink_errors": [
+        _NVLINK5_ERRORS,
+        *(f"{_DEV}NVLINK_{kind}_ERROR_COUNT_TOTAL" for kind in _NVLINK_ERRORS),
+    ],
     "pcie_replays": [_DEV + "PCIE_REPLAY_COUNTER"],
 }
-METRICS = (*PRESENCE, *CLOCK_EVENTS, *(name for names in _COUNTERS.values() for name in names))
+METRICS = (*PRESENCE, *CLOCK_EVENTS, CLOCK_COUNT, _HEALTH, *chain(*_COUNTERS.values()))
+# A card that reaches none of these has no fault.
+FAULT_SIGNS = (
+    *(Threshold(_COUNTERS[f][0], 1) for f in ("ecc_double_bit", "remap_pending", "remap_failed")),
+    *(Threshold(name, min(_CLOCK_BITS.values())) for name in CLOCK_EVENTS),
+    Threshold(CLOCK_COUNT, 1, one_of("clock_event", _CLOCK_BITS)),
+    Threshold(_HEALTH, WATCH_FAILED, f'health_error_code!="{IDLE_IMEX}"'),
+)
 _BLANK = 0x7FFFFFF0  # DCGM's marks for "not supported" and the like begin here
 
 
@@ -65,6 +80,12 @@ def _gpu(uuid: str, node: str, card: list[TimeSeries]) -> Gpu:
                 growth[field] = rise
     labels = max(card, key=lambda series: series.points[-1].at).labels
     clock_events, gauge = values(*CLOCK_EVENTS), values(XID)
+    clock_events += (
+        _CLOCK_BITS.get(series.labels.get("clock_event", ""), 0) * bool(point.value)
+        for series in card
+        if series.labels["__name__"] == CLOCK_COUNT
+        for point in series.points
+    )
     counted = [code for scrape in _scrapes(card) for code in scrape.counts]
     return Gpu(
         uuid=uuid,
@@ -75,8 +96,21 @@ def _gpu(uuid: str, node: str, card: list[TimeSeries]) -> Gpu:
         clock_events=reduce(or_, clock_events) if clock_events else None,
         temperature=max(values(TEMPERATURE), default=None),
         growth=growth,
+        model=labels.get("modelName", ""),
+        health_watches=_watches([s for s in card if s.labels["__name__"] == _HEALTH]),
         **counters,
     )
+
+
+def _watches(found: list[TimeSeries]) -> dict[str, int] | None:
+    """Those of the newest scrape: a watch's series ends when its error code changes."""
+    newest = max((series.points[-1].at for series in found), default=0)
+    objecting = {}
+    for labels, points in found:
+        if points[-1].at == newest and points[-1].value:
+            watch, code = labels.get("health_watch", "ALL"), labels.get("health_error_code", "")
+            objecting[f"{watch} {code}".strip()] = int(points[-1].value)
+    return objecting if found else None
 
 
 def _scrapes(card: Iterable[TimeSeries]) -> list[XidScrape]:

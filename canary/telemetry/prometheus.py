@@ -31,6 +31,10 @@ _REMEDIES = {
 _CHECK_URL = "Check `prometheus.url`."
 
 
+class QueryRefusedError(TelemetryError):
+    """The server answered that it does not take this query."""
+
+
 class TimedValue(NamedTuple):
     at: float  # Unix seconds
     value: float
@@ -136,7 +140,8 @@ class PrometheusClient:
                 cause = f"The answer of {self.url} is not a Prometheus query's result"
                 raise TelemetryError(cause, _CHECK_URL) from None
         cause = f"Prometheus at {self.url} answered {status}{detail}"
-        raise TelemetryError(cause, _REMEDIES.get(status, _CHECK_URL))
+        kind = QueryRefusedError if status == httpx.codes.BAD_REQUEST else TelemetryError
+        raise kind(cause, _REMEDIES.get(status, _CHECK_URL))
 
     def _headers(self) -> dict[str, str]:
         settings = self._settings

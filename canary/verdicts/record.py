@@ -1,32 +1,28 @@
 """Turns the logs of our own Jobs into judged runs, and a stored run back into its context."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from canary.catalog.catalog import Catalog
 from canary.errors import InputError
-from canary.model.baselines import Baseline
 from canary.model.jobs import Outcome, Output, PlannedMeasurement
-from canary.model.runs import UNKNOWN, RunDetail, SeriesKey, Source, Topology
+from canary.model.runs import UNKNOWN, RunDetail, Source, Topology
 from canary.model.table import ParsedRun
 from canary.nccl.parse import parse_text
 from canary.nccl.secrets import scrub
 from canary.store import logs, recording
 from canary.store.jobs import QueuedJob
 from canary.store.recording import Judged
+from canary.verdicts.judging import Judge
 from canary.verdicts.rules.identify import Context
-from canary.verdicts.rules.judge import judge
 
 
 def judge_outcome(
-    queued: QueuedJob,
-    outcome: Outcome,
-    source: Source,
-    catalog: Catalog,
-    baselines: Mapping[SeriesKey, Baseline],
+    queued: QueuedJob, outcome: Outcome, source: Source, judge: Judge
 ) -> list[Judged]:
     """One run for each of a Job's measurements, however the Job ended."""
     job, judged = queued.job, []
+    rails = (each for pool in judge.pools if pool.name == job.pool for each in pool.rails.items())
+    rails_by_hca = {rail.port: name for name, rail in rails}
     for measurement in job.measurements:
         output = outcome.outputs[measurement.name]
         text = scrub(output.log)
@@ -34,6 +30,9 @@ def judge_outcome(
             parsed = sole_run(parse_text(text))
         except InputError as error:
             parsed, output = ParsedRun(), Output(text, output.problem or "log_lost", str(error))
+        problem = output.problem
+        if outcome.facts.get("memlock") == "unlimited" and _blames_memlock(parsed):
+            problem = problem or "gpu_registration"
         context = Context(
             at=job.created_at,
             source=source,
@@ -45,10 +44,11 @@ def judge_outcome(
             image=queued.image,
             probe=job.probe,
             measurement=measurement,
-            problem=output.problem,
             job_id=queued.id,
+            problem=problem,
+            rails_by_hca=rails_by_hca,
         )
-        detail = judge(parsed, context, catalog, baselines)
+        detail = judge(parsed, context)
         said = (scrub(output.detail),) if output.detail else ()
         judged.append(
             Judged(
@@ -58,6 +58,10 @@ def judge_outcome(
             )
         )
     return judged
+
+
+def _blames_memlock(parsed: ParsedRun) -> bool:
+    return parsed.failure == "ibv_reg_mr" and "_reg_" in (parsed.failure_line or "")
 
 
 def sole_run(parsed: Sequence[ParsedRun]) -> ParsedRun:
@@ -72,6 +76,7 @@ def sole_run(parsed: Sequence[ParsedRun]) -> ParsedRun:
         wrong=any(run.wrong for run in parsed),
         failure=failed.failure,
         failure_line=failed.failure_line,
+        failure_sign=failed.failure_sign,
     )
 
 
@@ -90,6 +95,7 @@ def context_of(detail: RunDetail) -> Context:
         fabric=None if fabric == UNKNOWN else fabric,
         algorithm=None if key.algorithm == "auto" else key.algorithm,
         collective=None if key.collective == UNKNOWN else key.collective,
+        nics=detail.nics,
         image=run.image,
         probe=run.probe if measurement else None,
         measurement=measurement,

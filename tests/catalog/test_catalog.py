@@ -22,6 +22,13 @@ def reference(
         ("A100-SXM4-40GB", "a100-sxm"),
         ("NVIDIA A100-SXM4-80GB#1650", "a100-sxm"),
         ("AMD_Instinct_MI300X_OAM", "mi300x"),
+        ("NVIDIA-B300-SXM6-AC", "b300"),
+        ("AMD Instinct MI355 OAM", "mi355x"),
+        ("AMD Instinct MI325X", "mi325x"),
+        ("NVIDIA H20-3e", "h20"),
+        ("NVIDIA H200", "h200"),
+        ("NVIDIA A800-SXM4-80GB", "a800-sxm"),
+        ("NVIDIA Graphics Device", None),
         ("NVIDIA H100 PCIe", None),
         ("NVIDIA H100", None),
         ("NVIDIA H200 NVL", None),
@@ -62,8 +69,13 @@ def test_without_a_stated_algorithm_the_highest_ceiling_holds():
     assert reference("h100-sxm", "2x8-ib400", "ring").ceiling == 400
 
 
+def test_gb300_has_figures_of_its_own():
+    for sku, busbw in (("gb200", 910), ("gb300", 930.48)):
+        assert reference(sku, "16x4-nvlink", sizes=(16 * GIB,)).expected == busbw
+
+
 def test_no_floor_is_invented():
-    assert reference("gb200", "1x4-nvlink").floor is None
+    assert reference("mi325x", "1x8-nvlink").floor is None
     assert reference("l40s", "2x1-ib400", "ring").floor is None
     assert reference("h100-sxm", "2x8-unknown").floor is None
     assert reference("h100-sxm", "1x8-nvlink", collective="sendrecv").floor is None

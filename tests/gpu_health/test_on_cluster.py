@@ -138,6 +138,20 @@ def test_from_an_xid_to_quarantine_and_back_and_a_second_xid_advises_an_rma(
     assert "RMA" in finding["next_step"]
 
 
+def test_a_fault_that_is_no_xid_closes_the_cell_until_the_node_gate_sees_it_gone(
+    cluster, exporter, canary
+):
+    configure(cluster, exporter)
+    cluster.add_nodes("e1", "e2")
+    exporter.show(node_cards("e1", {3: {"ECC_DBE_VOL_TOTAL": 1}}), node_cards("e2"))
+    assert canary("health").code == 1
+    assert canary("gate", "cell", "c1").code == 1
+    exporter.show(node_cards("e1"), node_cards("e2"))
+    assert canary("gate", "cell", "c1").code == 1
+    assert canary("gate", "node", "e1").code == 0
+    assert canary("status", "--json").json["findings"] == []
+
+
 def test_new_xids_cordon_only_if_told_to_within_the_breaker_and_evict_nobody(
     cluster, exporter, look, canary
 ):

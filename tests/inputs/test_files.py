@@ -58,3 +58,9 @@ def test_rows_that_name_no_file_cost_no_memory(tmp_path, filler, problems):
         tracemalloc.stop()
     assert (len(index.entries), len(index.problems)) == (1, problems)
     assert peak < 6 << 20
+
+
+def test_a_stray_byte_does_not_garble_the_rest_of_a_utf_8_log(tmp_path):
+    path = tmp_path / "run.log"
+    path.write_bytes("on\xa0Zürich\n".encode() + b"\xff\x92\n")
+    assert "".join(read_blocks(path)) == "on Zürich\n\xff\u2019\n"

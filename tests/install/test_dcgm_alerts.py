@@ -10,6 +10,7 @@ import yaml
 from canary.config.silicon import Silicon
 from canary.resources import shipped
 from canary.telemetry import gpu_health, gpu_use
+from canary.telemetry.dcgm import OLD_NAMES
 from tests.support.prometheus import promtool
 
 pytestmark = pytest.mark.servers
@@ -26,12 +27,14 @@ def test_the_alerts_fire_and_stay_silent_as_their_cases_say(tmp_path):
 
 def test_the_alert_and_the_scheduler_agree_on_which_xids_are_the_hardwares():
     lists = re.findall(r'=~"([\d|]+)"', RULES)
-    assert [tuple(map(int, each.split("|"))) for each in lists] == [Silicon().hardware_xids] * 2
+    assert [tuple(map(int, each.split("|"))) for each in lists] == [Silicon().hardware_xids] * 3
 
 
 def test_the_counter_list_switches_on_exactly_what_is_read():
     lines = (FOLDER / "counters.csv").read_text().splitlines()
     rows = list(csv.reader(line for line in lines if line and not line.startswith("#")))
     read = {*gpu_health.METRICS, *gpu_use.METRICS, *re.findall(r"DCGM_\w+", RULES)}
+    refused_by_some = {*gpu_health.CLOCK_EVENTS, *OLD_NAMES, "DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS"}
+    refused_by_some.add("DCGM_EXP_GPU_HEALTH_STATUS")
     assert {len(row) for row in rows} == {3}  # the exporter refuses to start on any other
-    assert {row[0] for row in rows} == read - {"DCGM_FI_DEV_CLOCK_THROTTLE_REASONS"}
+    assert {row[0] for row in rows} == read - refused_by_some

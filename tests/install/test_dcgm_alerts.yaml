@@ -35,6 +35,19 @@ tests:
           - exp_labels: {UUID: a, hostname: n1, xid: "79", severity: critical}
             exp_annotations: *xid
 
+  - name: an XID alerts under the names of dcgm-exporter 4.9
+    interval: 1m
+    input_series:
+      - {series: 'DCGM_FI_DEV_GPU_TEMP_CELSIUS{UUID="a",hostname="n1"}', values: 40x60}
+      - {series: 'DCGM_FI_DEV_XID_ERROR{UUID="a",hostname="n1",err_code="79"}', values: _x20 79x39}
+    alert_rule_test:
+      - eval_time: 21m
+        alertname: GpuHardwareXid
+        exp_alerts:
+          - exp_labels: {UUID: a, hostname: n1, xid: "79", severity: critical}
+            exp_annotations: *xid
+      - {eval_time: 35m, alertname: GpuHardwareXid}
+
   - name: neither an application's XID nor an old code after an outage alerts
     interval: 1m
     input_series:

@@ -1,12 +1,15 @@
 """What a GPU's readings mean, in words, and when they explain a slow run."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
+from shlex import quote
 
-from canary.model.findings import Finding
+from canary.model.findings import Finding, Kind, Origin
 from canary.model.scope import BLAMING
-from canary.model.silicon import Gpu
+from canary.model.silicon import IDLE_IMEX, WATCH_FAILED, Gpu
 
 # Idling, a power cap and set clocks are how a healthy card runs, so their bits are left out.
 _THROTTLES = {
@@ -21,6 +24,12 @@ _COUNTED = {
     "nvlink_errors": "NVLink errors",
     "pcie_replays": "PCIe replays",
 }
+_REPAIRS = {
+    "remap_failed": "Run field diagnostics and request an RMA",
+    "clock_events": "Check the GPU's cooling and power",
+}
+# Their NVLinks are down unless a bridge joins them.
+_PCIE_CARD = re.compile(r"PCIE|NVL\b|RTX|\bA[34]0\b", re.IGNORECASE)
 SIGNALS = ("last_xid", "clock_events", "temperature", "ecc_double_bit", "remap_pending",
            "remap_failed", *_COUNTED)  # fmt: skip
 # Without any one of these, a card cannot be called healthy.
@@ -42,16 +51,52 @@ def throttling(gpu: Gpu) -> str:
 
 def faults_of(gpu: Gpu) -> list[str]:
     """What is wrong with the card now. XIDs are not here, since the gauge does not date them."""
-    faults = []
+    return list(_faults(gpu).values())
+
+
+def _faults(gpu: Gpu) -> dict[str, str]:
+    """By the reading that shows each, the gravest first."""
+    faults = {}
     if gpu.remap_failed:
-        faults.append("row remapping has failed (run field diagnostics for an RMA)")
+        faults["remap_failed"] = "row remapping has failed (run field diagnostics for an RMA)"
     if gpu.remap_pending:
-        faults.append("a row remapping waits for a reset")
-    if gpu.ecc_double_bit:
-        faults.append(f"double-bit ECC errors since the last reset: {gpu.ecc_double_bit}")
+        faults["remap_pending"] = "a row remapping waits for a reset"
+    if count := gpu.ecc_double_bit:
+        faults["ecc_double_bit"] = f"double-bit ECC errors since the last reset: {count}"
+    if failed := _failed_watches(gpu):
+        faults["health_watches"] = f"DCGM's health check fails ({', '.join(failed)})"
     if why := throttling(gpu):
-        faults.append(f"throttled ({why})")
+        faults["clock_events"] = f"throttled ({why})"
     return faults
+
+
+def _failed_watches(gpu: Gpu) -> list[str]:
+    """Without the two that healthy nodes raise (NVIDIA/NVSentinel#1471 and #1481)."""
+    harmless = [IDLE_IMEX] + ["DCGM_FR_NVLINK_DOWN"] * bool(_PCIE_CARD.search(gpu.model))
+    return [
+        watch
+        for watch, status in (gpu.health_watches or {}).items()
+        if status >= WATCH_FAILED and watch.split()[-1] not in harmless
+    ]
+
+
+def describe_fault(gpu: Gpu, cell: str, now: datetime) -> Finding:
+    """The finding of a faulty card. Its cause is the reading that must show the repair."""
+    faults = _faults(gpu)
+    reading = next(iter(faults))
+    repair = _REPAIRS.get(reading, "Reset the GPU or reboot")
+    return Finding(
+        Kind.NODE,
+        Origin.SILICON,
+        reading,
+        cell,
+        (gpu.node,),
+        "",
+        f"{name_of(gpu)}: {'; '.join(faults.values())}.",
+        f"{repair}, then run `canary gate node {quote(gpu.node)}`.",
+        now,
+        gpu.uuid,
+    )
 
 
 def not_measured(gpu: Gpu) -> list[str]:
@@ -65,7 +110,8 @@ def remarks_on(gpu: Gpu) -> list[str]:
         if total := getattr(gpu, field):
             rise = f" (+{gpu.growth[field]})" if field in gpu.growth else ""
             remarks.append(f"{words}: {total}{rise}")
-    return remarks
+    failed = _failed_watches(gpu)
+    return remarks + [f"DCGM notes {w}" for w in gpu.health_watches or () if w not in failed]
 
 
 def likely_cause(gpu: Gpu) -> str:

@@ -13,6 +13,7 @@ from canary.model.silicon import XidScrape
 XID, XID_AGAIN = "xid", "xid_again"  # the findings' causes
 _FALLEN_OFF_THE_BUS = 79  # the one that a reset cannot reach
 _MEANINGS = {
+    46: "The GPU stopped processing",
     48: "A double-bit ECC error",
     62: "An internal micro-controller halted",
     64: "A memory row could not be remapped",
@@ -23,7 +24,8 @@ _MEANINGS = {
     120: "The GSP firmware failed",
     140: "An unrecovered ECC error",
     143: "The GPU failed to initialise",
-    **dict.fromkeys((74, 144, 145, 149), "An NVLink error"),
+    154: "The driver asks for a recovery action; the kernel log has the XID that led to it",
+    **dict.fromkeys((74, 144, 145, 146, 149, 150, 155), "An NVLink error"),
 }
 
 

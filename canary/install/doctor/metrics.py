@@ -8,9 +8,9 @@ from canary.config.site import Config
 from canary.install.doctor.checks import Check
 from canary.install.source import find, read_folder
 from canary.model.nodes import Node
-from canary.telemetry.dcgm import XID, XID_COUNT, whole
+from canary.telemetry.dcgm import OLD_NAMES, PRESENT, XID, XID_COUNT, Scraped, Window
 from canary.telemetry.flaps import read_links, why_unseen
-from canary.telemetry.gpu_health import CLOCK_EVENTS
+from canary.telemetry.gpu_health import CLOCK_COUNT, CLOCK_EVENTS, METRICS
 from canary.telemetry.prometheus import PrometheusClient
 from canary.wording import some_of
 
@@ -29,7 +29,7 @@ def check_metrics(config: Config, nodes: Sequence[Node], now: datetime) -> Itera
         client.query("vector(1)")
         yield Check("prometheus", "pass", f"{client.url} answers queries.")
         yield from _link_counters(client, config, nodes, now)
-        yield _dcgm(client)
+        yield _dcgm(client, now)
 
 
 def _link_counters(
@@ -54,14 +54,14 @@ def _link_counters(
             yield Check("flap_metrics", "pass", detail, pool=pool.name)
 
 
-def _dcgm(client: PrometheusClient) -> Check:
+def _dcgm(client: PrometheusClient, now: datetime) -> Check:
     """Fails if DCGM lacks a metric, whose alert could never fire. Skipped with no DCGM."""
-    every_metric = client.selector("", '__name__=~"DCGM_.+"')
-    found = whole(client.query(f"count by (__name__) ({every_metric})"))
+    dcgm, window = Scraped(client), Window(now - PRESENT, now)
+    found = {metric for metric in METRICS if dcgm.cards(window, [metric])}
     if not found:
         detail = "Prometheus has nothing from dcgm-exporter, so GPU health goes unseen."
         return Check("dcgm_metrics", "skipped", detail, _DCGM_REMEDY)
-    if lacking := _lacking({series.labels["__name__"] for series in found}):
+    if lacking := _lacking(found):
         names = "; ".join(f"{name}, for {', '.join(alerts)}" for name, alerts in lacking.items())
         return Check("dcgm_metrics", "fail", f"dcgm-exporter lacks {names}.", _DCGM_REMEDY)
     return Check("dcgm_metrics", "pass", "Every metric that an alert rule uses exists.")
@@ -71,8 +71,9 @@ def _lacking(present: set[str]) -> dict[str, list[str]]:
     """Each metric that a shipped alert uses and that is not present, with those alerts."""
     if XID_COUNT in present:  # the gauge may have no series until the first XID
         present.add(XID)
-    new_name, old_name = CLOCK_EVENTS
-    present |= {old_name, new_name} if old_name in present else {old_name}
+    if present.intersection(CLOCK_EVENTS):  # an older exporter's gauge serves as well
+        present.add(CLOCK_COUNT)
+    present |= {*CLOCK_EVENTS, *OLD_NAMES}
     groups = find(read_folder("monitoring/dcgm"), "PrometheusRule")["spec"]["groups"]
     lacking: dict[str, list[str]] = {}
     for rule in (rule for group in groups for rule in group["rules"]):

@@ -15,7 +15,7 @@ from canary.model.jobs import Output, PlannedMeasurement, ProbeJob
 from canary.model.runs import SIMULATED_MARK
 from canary.model.table import Half, Row
 
-Fault = Literal["down", "hang", "retries", "corrupt"]
+Fault = Literal["down", "hang", "retries", "corrupt", "flap", "unreachable", "refused", "no_nvls"]
 
 _OPTIONS = {
     "-b": "min_bytes",
@@ -27,6 +27,7 @@ _OPTIONS = {
     "-c": "check",
 }
 _SOCKET_BUSBW = 2.0
+_HOST_MEMORY_BUSBW = 19.0
 _WITHOUT_GPU_DIRECT = 0.35
 _LATENCY_US_PER_NODE = 9.0
 
@@ -34,9 +35,10 @@ _LATENCY_US_PER_NODE = 9.0
 @dataclass(frozen=True, slots=True)
 class _Route:
     busbw: float
-    via: str
+    via: str  # "{}" stands for the number of the network device
     network: str
     hcas: Mapping[str, Sequence[str]]  # those that NCCL found, by node
+    used: Mapping[str, Sequence[str]] = field(default_factory=dict)  # those that carry data
 
 
 @dataclass
@@ -55,6 +57,7 @@ class SimulatedHardware:
     seed: int = 0
     network_speed: float = 1.0
     # By (node, HCA); the HCA "" is the node's NVLink. A speed is a fraction of the healthy one.
+    # NVLink can be "down", or have "no_nvls". A NIC that is "refused" meets PCIe ACS.
     speeds: dict[tuple[str, str], float] = field(default_factory=dict)
     faults: dict[tuple[str, str], Fault] = field(default_factory=dict)
 
@@ -89,28 +92,27 @@ class SimulatedHardware:
         lines = text.preamble(options, hosts, visible[:gpus], self.gpu)
         route = self._route(nodes, visible[:gpus], env)
         for node, host in zip(nodes, hosts, strict=True):
-            if len(nodes) > 1 and not route.hcas[node] and "NCCL_NET" in env:
+            if (
+                len(nodes) > 1
+                and not route.hcas[node]
+                and env.get("NCCL_NET", "Socket") != "Socket"
+            ):
                 return [
                     *lines,
                     f"{host}:41:41 [0] NCCL INFO NET/IB : No device found.",
                     f"{host}:41:41 [0] net.cc:1 NCCL WARN Failed to initialize any NET plugin",
                     f"{host}: Test NCCL failure common.cu:1 'invalid usage / '",
                 ], False
-        if env.get("NCCL_DEBUG") == "INFO":
-            lines += self._info_lines(nodes, hosts, gpus, route)
-        lines += text.HEADER
-        faults = {
-            self.faults.get((node, part))
-            for node in nodes
-            for part in (*(route.hcas[node] if len(nodes) > 1 else ()), *([""] * (gpus > 1)))
-        }
-        if "retries" in faults:
-            lines += (
-                f"{hosts[0]}:41:58 [0] transport/net_ib.cc:1 NCCL WARN NET/IB: Got completion from "
-                "peer 192.0.2.1<4100> with status=12 opcode=0 len=0 vendor err 129 (Recv)",
-                f"{hosts[0]}: Test NCCL failure common.cu:1 "
-                "'remote process exited or there was a network error / '",
-            )
+        info = self._info_lines(nodes, hosts, gpus, route, env)
+        lines += (*text.debug(info, "INFO", env), *text.HEADER)
+        faults = set()
+        for node, host in zip(nodes, hosts, strict=True):
+            for part in (*route.used.get(node, ()), *([""] * (gpus > 1))):
+                faults.add(fault := self.faults.get((node, part)))
+                warnings = text.warnings(fault or "", host, part, self.nccl_version)
+                lines += text.debug(warnings, "WARN", env)
+        if fatal := sorted(filter(None, map(text.FAILURES.get, filter(None, faults)))):
+            lines.append(f"{hosts[0]}: Test NCCL failure common.cu:1 '{fatal[0]} / '")
         elif "hang" not in faults:
             wrong = 96 * ("corrupt" in faults) if options.check else None
             lines += text.table(self._rows(options.sizes, len(nodes), gpus, route.busbw, wrong))
@@ -118,15 +120,18 @@ class SimulatedHardware:
 
     def _route(self, nodes: Sequence[str], gpus: Sequence[int], env: Mapping[str, str]) -> _Route:
         ring = env.get("NCCL_ALGO", "").lower() == "ring"
-        nvls = not ring and env.get("NCCL_NVLS_ENABLE") != "0"
+        nvls = not ring and all(self._has_nvls(node, env) for node in nodes)
         inside = (self.nvls_busbw if nvls else self.ring_busbw) * min(
             self._speed(node, "") for node in nodes
         )
-        found = {node: self._found_hcas(node, env.get("NCCL_IB_HCA", "")) for node in nodes}
+        no_p2p = env.get("NCCL_P2P_DISABLE") == "1" or env.get("NCCL_P2P_LEVEL") in ("0", "LOC")
+        if no_p2p := no_p2p or any(self.faults.get((node, "")) == "down" for node in nodes):
+            inside = _HOST_MEMORY_BUSBW
+        found = {node: self._found_hcas(node, env) for node in nodes}
         if len(nodes) == 1:
-            return _Route(inside, "P2P/CUMEM", "IB", found)
-        if not all(found.values()):
-            return _Route(_SOCKET_BUSBW, "NET/Socket/0", "Socket", found)
+            return _Route(inside, "SHM/direct/direct" if no_p2p else "P2P/CUMEM", "IB", found)
+        if not all(found.values()) or env.get("NCCL_NET", "").lower() == "socket":
+            return _Route(_SOCKET_BUSBW, "NET/Socket/{}", "Socket", found)
         beside = {node: [h for h in found[node] if self.hcas.index(h) in gpus] for node in nodes}
         direct = all(beside.values())
         used = beside if direct else {node: found[node][:1] for node in nodes}
@@ -139,11 +144,18 @@ class SimulatedHardware:
         if self._random.random() < self.congestion:
             busbw *= 1 - self._random.uniform(0.05, 0.30)
         network = env.get("NCCL_NET", "IB")
-        if not direct:
-            return _Route(busbw * _WITHOUT_GPU_DIRECT, f"NET/{network}/0", network, found)
-        return _Route(busbw, f"NET/{network}/0/GDRDMA", network, found)
+        if not direct or env.get("NCCL_NET_GDR_LEVEL") in ("0", "LOC"):
+            return _Route(busbw * _WITHOUT_GPU_DIRECT, f"NET/{network}/{{}}", network, found, used)
+        return _Route(busbw, f"NET/{network}/{{}}/GDRDMA", network, found, used)
 
-    def _found_hcas(self, node: str, selection: str) -> list[str]:
+    def _has_nvls(self, node: str, env: Mapping[str, str]) -> bool:
+        lost = self.faults.get((node, "")) in ("no_nvls", "down")
+        return not lost and env.get("NCCL_NVLS_ENABLE") != "0"
+
+    def _found_hcas(self, node: str, env: Mapping[str, str]) -> list[str]:
+        if env.get("NCCL_IB_DISABLE") == "1":
+            return []
+        selection = env.get("NCCL_IB_HCA", "")
         names = tuple(name.partition(":")[0] for name in selection.lstrip("^=").split(","))
         exact, excluding = "=" in selection[:2], selection.startswith("^")
         return [
@@ -160,7 +172,12 @@ class SimulatedHardware:
         return self._efficiencies[node, part] * self.speeds.get((node, part), 1.0)
 
     def _info_lines(
-        self, nodes: Sequence[str], hosts: Sequence[str], gpus: int, route: _Route
+        self,
+        nodes: Sequence[str],
+        hosts: Sequence[str],
+        gpus: int,
+        route: _Route,
+        env: Mapping[str, str],
     ) -> list[str]:
         lines: list[str] = []
         ranks = len(nodes) * gpus
@@ -169,15 +186,25 @@ class SimulatedHardware:
             hcas = "".join(f"[{number}]{hca}:1/IB " for number, hca in enumerate(route.hcas[node]))
             messages = [
                 f"NCCL version {self.nccl_version}",
+                *text.settings(env),
                 f"NET/IB : Using {hcas}[RO]; OOB eth0:192.0.2.1<0>",
                 f"Using network {route.network}",
-                f"comm 0x1 rank {rank} nRanks {ranks} nNodes {len(nodes)} localRanks {gpus} "
-                "localRank 0 MNNVL 0",
             ]
-            if ranks > 1:
+            if text.release(self.nccl_version) >= (2, 20):
+                shape = f"nRanks {ranks} nNodes {len(nodes)} localRanks {gpus}"
+                messages.append(f"comm 0x1 rank {rank} {shape} localRank 0 MNNVL 0")
+            nvls = gpus > 1 and self._has_nvls(node, env)
+            if gpus > 1 and env.get("NCCL_NVLS_ENABLE") != "0":
                 messages.append(
-                    f"Channel 00/0 : {rank}[0] -> {(rank + 1) % ranks}[0] via {route.via}"
+                    f"NVLS multicast support is {'not ' * (not nvls)}available on dev 0"
                 )
+            devices = [route.hcas[node].index(hca) for hca in route.used.get(node, ())] or [0]
+            peer, way = (rank + gpus) % ranks or int(len(nodes) == 1), "[send] " * (len(nodes) > 1)
+            messages += (
+                f"Channel {ring:02}/0 : {rank}[0] -> {peer}[0] {way}via {route.via.format(nic)}"
+                for ring, nic in enumerate(devices * (ranks > 1))
+            )
+            messages.append(f"16 coll channels, 0 collnet channels, {16 * nvls} nvls channels")
             lines += (f"{host}:41:52 [0] NCCL INFO {message}" for message in messages)
         return lines
 

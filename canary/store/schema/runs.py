@@ -47,6 +47,8 @@ setups = Table(
     Column("nccl_version", Text, nullable=False),
     Column("image", Text, nullable=False),
     Column("command", JSON, nullable=False),
+    Column("nics", Integer),
+    Column("floor_source", Text, nullable=False, server_default=""),
 )
 
 node_states = Table(
@@ -107,6 +109,7 @@ runs = Table(
     # One array for each row of the table: size; time, algbw, busbw and #wrong out of place;
     # the same in place; then type and op, where they differ from the row before.
     Column("sizes", JSON, nullable=False),
+    Column("causes", Text),  # JSON, or null for none. As text, equal ones are decoded once
     one_of("verdict", Verdict),
     CheckConstraint(
         "verdict <> 'pass' OR (busbw IS NOT NULL AND (floor IS NOT NULL OR baseline IS NOT NULL))",
@@ -144,5 +147,6 @@ past_verdicts = Table(
     Column("baseline_limit", Double),
     Column("baseline_id", Integer, ForeignKey("baselines.id")),
     Column("proven", Boolean, nullable=False),
+    Column("causes", Text),
     sqlite_autoincrement=True,  # The highest id tells caches that a verdict has changed.
 )

@@ -1,7 +1,7 @@
 """Works out what a run measured, from its log and from what we were told about it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 
@@ -34,12 +34,15 @@ class Context:
     fabric: str | None = None
     algorithm: str | None = None
     collective: str | None = None  # used only where the log neither names nor shows its own
+    nics: int | None = None  # on each node, that the run could use
     image: str = ""
     # For a Job of our own:
     probe: str | None = None
     measurement: PlannedMeasurement | None = None
     problem: str | None = None
     job_id: int | None = None
+    rails_by_hca: Mapping[str, str] = field(default_factory=dict)
+    peer_with_nvls: str = ""  # a node like this one that has it
 
 
 def judged_rows(rows: Sequence[Row]) -> list[Row]:
@@ -54,13 +57,18 @@ def series_key(parsed: ParsedRun, context: Context, catalog: Catalog) -> SeriesK
     sku = context.sku or _sku_in_log(parsed, catalog)
     judged, measurement = judged_rows(parsed.rows), context.measurement
     stated = ALL_REDUCE if measurement else context.collective
-    forced = measurement.algorithm if measurement else context.algorithm
+    topology = _topology(parsed, context, catalog.skus.get(sku))
+    algorithm = algorithm_set(parsed, context)
+    # Without NVLS a node measures a ring, and is compared with rings.
+    alone = measurement and topology.nodes == 1 and algorithm == "auto"
+    if alone and lacks_nvls(parsed, topology, catalog.skus.get(sku)):
+        algorithm = "ring"
     return SeriesKey(
         sku=sku,
-        topology=str(_topology(parsed, context, catalog.skus.get(sku))),
+        topology=str(topology),
         collective=parsed.collective or parsed.inferred_collective or stated or UNKNOWN,
         dtype=_data_types(judged or parsed.rows),
-        algorithm=(forced or parsed.algorithm or "auto").lower(),
+        algorithm=algorithm,
         sizes=_size_list(judged),
     )
 
@@ -74,6 +82,30 @@ def sizes_of(key: SeriesKey) -> tuple[int, ...]:
         return sizes
     factor = (sizes[1] / sizes[0]) ** (1 / (int(count) - 1))
     return tuple(round(sizes[0] * factor**step) for step in range(int(count)))
+
+
+def algorithm_set(parsed: ParsedRun, context: Context) -> str:
+    """The algorithm that was forced, or "auto"."""
+    stated = context.measurement.algorithm if context.measurement else context.algorithm
+    return (stated or parsed.algorithm or "auto").lower()
+
+
+def gains_by_nvls(topology: Topology, sku: Sku | None) -> bool:
+    """True for one or two whole nodes with NVLS. Beyond two, the network is the limit."""
+    whole = sku and sku.switch_reduces and topology.gpus_per_node == sku.gpus
+    return bool(whole) and topology.nodes in (1, 2)
+
+
+def lacks_nvls(parsed: ParsedRun, topology: Topology, sku: Sku | None) -> bool:
+    shown = any(path.nvls is False for path in parsed.paths.values())
+    return shown and gains_by_nvls(topology, sku)
+
+
+def node_names(parsed: ParsedRun, context: Context) -> dict[str, str]:
+    """The node behind each host of the log, as both are in rank order."""
+    names = [state.name for state in context.states]
+    renamed = len(names) == len(parsed.hosts) and set(names).isdisjoint(parsed.hosts)
+    return dict(zip(parsed.hosts, names, strict=True)) if renamed else {}
 
 
 def probe_of(topology: Topology, rail: str) -> str:

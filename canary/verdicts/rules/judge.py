@@ -1,11 +1,12 @@
 """Judges one run. It passes only when nothing is in doubt and a limit was there to be met."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from dataclasses import replace
 from statistics import fmean
 
 from canary.catalog.catalog import Catalog
-from canary.config.base import format_size
+from canary.config.skus import Sku
 from canary.model.baselines import Baseline
 from canary.model.nodes import NodeState
 from canary.model.reasons import REASONS, Weight
@@ -20,25 +21,43 @@ from canary.model.runs import (
     Verdict,
 )
 from canary.model.table import ParsedRun, Row
-from canary.verdicts.rules.identify import Context, judged_rows, probe_of, series_key
-from canary.verdicts.rules.path import PathProblem, objections
+from canary.nccl.signatures import SIGNATURES, host_of
+from canary.verdicts.rules import shape
+from canary.verdicts.rules.causes import JudgedLog
+from canary.verdicts.rules.identify import (
+    Context,
+    judged_rows,
+    lacks_nvls,
+    node_names,
+    probe_of,
+    series_key,
+)
+from canary.verdicts.rules.nics import (
+    CEILING_SLACK,
+    nics_expected,
+    nics_listed,
+    reference_for,
+    unused_nics,
+)
+from canary.verdicts.rules.path import PathProblem, objections, off_nvlink
 
-_CEILING_SLACK = 1.02  # for rounding, and for timing a few iterations on the host's clock
-_CLIFF_FROM_BYTES = 1 << 20
-_CLIFF_RATIO = 0.7
-_SLOW_LATENCY_RATIO = 2.0
 _MOST_DETAILS = 4
+_PORT = re.compile(r"NET/IB ?: (\S+:\d+) ")
 
 
 def judge(
     parsed: ParsedRun, context: Context, catalog: Catalog, baselines: Mapping[SeriesKey, Baseline]
 ) -> RunDetail:
+    if context.problem == "gpu_registration" and parsed.failure_sign:
+        sign = parsed.failure_sign._replace(code=context.problem)
+        parsed = replace(parsed, failure=context.problem, failure_sign=sign)
     key = series_key(parsed, context, catalog)
     topology, measurement = Topology.parse(key.topology), context.measurement
     judged = judged_rows(parsed.rows)
     busbw = round(fmean(h.busbw for row in judged for h in row.halves), 2) if judged else None
     sizes = [row.size_bytes for row in judged]
-    reference = catalog.reference(key, sizes, measurement.nics if measurement else None)
+    nics, sku = nics_expected(parsed, context, key, catalog), catalog.skus.get(key.sku)
+    reference, nics_in_doubt = reference_for(key, sizes, busbw, nics, catalog)
     baseline = baselines.get(key)
 
     against_path = objections(parsed, topology, measurement)
@@ -47,22 +66,45 @@ def judge(
     problems = list(_problems(parsed, context, key, catalog, binding))
     if not problems and busbw is None:
         problems.append(PathProblem("sizes_too_small"))
-    if busbw and reference.ceiling and busbw > reference.ceiling * _CEILING_SLACK:
+    if busbw and reference.ceiling and busbw > reference.ceiling * CEILING_SLACK:
         limit = f"The ceiling of {key.sku} {key.topology} is {reference.ceiling:.1f} GB/s."
         problems.append(PathProblem("above_ceiling", limit))
     if not problems and reference.floor is None and baseline is None:
-        problems.append(PathProblem("no_reference", _why_no_reference(key, catalog)))
+        problems.append(
+            PathProblem("no_reference", nics_in_doubt or _why_no_reference(key, catalog))
+        )
+    if not problems and busbw and busbw < (reference.floor or 0) and key.algorithm == "auto":
+        as_ring = catalog.reference(key._replace(algorithm="ring"), sizes, nics).floor
+        held = baseline is None or busbw >= baseline.limit
+        if as_ring and busbw >= as_ring and held and lacks_nvls(parsed, topology, sku):
+            problems.append(PathProblem("nvls_off"))
 
     failures = _errors(parsed, context)
+    if _nvlink_is_down(parsed, context, topology, sku, problems):
+        failures.append("nvlink_down")
     if not problems and busbw is not None:
         if reference.floor is not None and busbw < reference.floor:
             failures.append("below_floor")
         if baseline is not None and busbw < baseline.limit:
             failures.append("below_baseline")
+    sound = not problems
+    problems += _against_a_pass(parsed, context, topology, busbw if sound else None)
     verdict = Verdict.FAIL if failures else Verdict.UNKNOWN if problems else Verdict.PASS
     reasons = [*failures, *(problem.code for problem in problems)]
-    if judged and not problems:
+    if judged and sound:
         reasons += _remarks(judged, verdict, baseline, proven=not against_path)
+
+    judgement = Judgement(
+        verdict,
+        tuple(dict.fromkeys(reasons)),
+        busbw,
+        reference.floor,
+        baseline.busbw if baseline else None,
+        baseline.id if baseline else None,
+        baseline.limit if baseline else None,
+        proven=not against_path and "hca_unused" not in reasons,
+    )
+    log = JudgedLog(parsed, context, key, sku, nics, reference, baseline, problems, judgement)
 
     probe = context.probe or probe_of(topology, context.rail)
     run = Run(
@@ -74,25 +116,80 @@ def judge(
         cell=context.cell,
         states=context.states or tuple(NodeState(h, driver=context.driver) for h in parsed.hosts),
         key=key,
-        judgement=Judgement(
-            verdict,
-            tuple(dict.fromkeys(reasons)),
-            busbw,
-            reference.floor,
-            baseline.busbw if baseline else None,
-            baseline.id if baseline else None,
-            baseline.limit if baseline else None,
-            proven=not against_path,
-        ),
+        judgement=replace(judgement, causes=log.causes()),
         nccl_version=parsed.nccl_version or "",
         image=context.image,
         job_id=context.job_id,
         wiring=measurement.wiring if measurement else None,
     )
     details = [parsed.failure_line, *(problem.detail for problem in problems)]
-    notes = [*filter(None, details)][:_MOST_DETAILS] + list(_shape_notes(parsed.rows, baseline))
-    command = measurement.to_json() if measurement else {}
-    return RunDetail(run, parsed.rows, tuple(notes), command, problem=context.problem)
+    notes = [*filter(None, details)][:_MOST_DETAILS]
+    notes += filter(
+        None, (shape.cliff(parsed.rows), shape.high_latency(parsed.rows, baseline, topology))
+    )
+    usual = catalog.usual_nics(key) or 0
+    if reference.floor and not measurement and nics and nics < usual:
+        notes.append(f"It is judged by {nics} NICs a node, where {usual} are usual.")
+    return RunDetail(
+        run,
+        parsed.rows,
+        tuple(notes),
+        measurement.to_json() if measurement else {},
+        problem=context.problem,
+        nics=context.nics,
+        floor_source=reference.floor_source,
+        flaps=tuple(dict.fromkeys(_flaps(parsed, context, run))),
+    )
+
+
+def _flaps(parsed: ParsedRun, context: Context, run: Run) -> Iterator[tuple[str, str]]:
+    """The rail is empty where it is not known, and the flap then counts for the whole node."""
+    names = node_names(parsed, context)
+    for sign in parsed.signs:
+        for line in sign.lines if sign.code == "port_flap" else ():
+            host, port = host_of(line), _PORT.search(line)
+            if (node := names.get(host, host)) in run.nodes:
+                yield node, run.rail or context.rails_by_hca.get(port[1] if port else "", "")
+
+
+def _nvlink_is_down(
+    parsed: ParsedRun,
+    context: Context,
+    topology: Topology,
+    sku: Sku | None,
+    problems: Sequence[PathProblem],
+) -> bool:
+    """True if our own probe went round NVLink on a node that has it, and no variable made it."""
+    if not (context.measurement and sku and sku.link == topology.fabric == "nvlink"):
+        return False
+    if topology.nodes != 1 or any(problem.code != "wrong_transport" for problem in problems):
+        return False
+    variables = {*context.measurement.env, *parsed.variables}
+    if variables & {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVB_DISABLE"}:
+        return False
+    return any(off_nvlink(path, alone=True) for path in parsed.paths.values())
+
+
+def _against_a_pass(
+    parsed: ParsedRun, context: Context, topology: Topology, busbw: float | None
+) -> Iterator[PathProblem]:
+    """What takes a pass away, and leaves a failure as it is. `busbw` is None if it is in doubt."""
+    for sign in parsed.signs:
+        if SIGNATURES[sign.code].when == "voids":
+            yield PathProblem(sign.code, sign.lines[0])
+    if busbw is None:
+        return
+    if context.measurement:
+        for words in unused_nics(parsed, context.measurement, topology.fabric, busbw):
+            yield PathProblem("hca_unused", words)
+    elif context.nics and topology.nodes != 1:
+        for host, count in nics_listed(parsed, topology.fabric).items():
+            if count < context.nics:
+                yield PathProblem(
+                    "hca_missing", f"{host} shows only {count} of {context.nics} NICs."
+                )
+    if context.peer_with_nvls:
+        yield PathProblem("nvls_missing", f"NVLS is off here, and on in {context.peer_with_nvls}.")
 
 
 def _errors(parsed: ParsedRun, context: Context) -> list[str]:
@@ -115,7 +212,7 @@ def _problems(
     problem, failure = context.problem, parsed.failure
     failure_weight = REASONS[failure].weight if failure else None
     # A log that names its cause explains a hang or an exit code; a lost pod explains the log.
-    explained = failure and failure != "connection_closed" and problem == "hang"
+    explained = failure not in (None, "connection_closed", "killed") and problem == "hang"
     if problem and not explained:
         yield PathProblem(problem)
     if problem and REASONS[problem].weight is Weight.OURS:
@@ -174,28 +271,3 @@ def _remarks(
         yield "unproven"
     if all(half.wrong is None for row in judged for half in row.halves):
         yield "values_unchecked"
-
-
-def _shape_notes(rows: Sequence[Row], baseline: Baseline | None) -> Iterator[str]:
-    """Small and middle sizes are too noisy for a verdict, but worth a word."""
-    best = [(row.size_bytes, max(h.busbw for h in row.halves)) for row in rows if row.halves]
-    for (size, busbw), (next_size, next_busbw) in pairwise(best):
-        if next_size > size >= _CLIFF_FROM_BYTES and next_busbw < busbw * _CLIFF_RATIO - 0.1:
-            yield (
-                f"busbw falls from {busbw:.1f} GB/s at {format_size(size)} "
-                f"to {next_busbw:.1f} at {format_size(next_size)}."
-            )
-            break
-    smallest = next((row for row in rows if row.size_bytes and row.halves), None)
-    if smallest is None or baseline is None or smallest.size_bytes >= _CLIFF_FROM_BYTES:
-        return
-    time_us = min(half.time_us for half in smallest.halves)
-    for point in baseline.curve:
-        if (
-            point.size_bytes == smallest.size_bytes
-            and time_us > point.time_us * _SLOW_LATENCY_RATIO
-        ):
-            yield (
-                f"Latency at {format_size(point.size_bytes)} is {time_us:.0f} us; "
-                f"the baseline has {point.time_us:.0f} us."
-            )

@@ -42,7 +42,7 @@ def _inside_a_node(
     path: HostPath, topology: Topology, measurement: PlannedMeasurement | None
 ) -> Iterator[tuple[str, str]]:
     allowed = ("P2P",) if topology.fabric == "nvlink" else ("P2P", "SHM", "direct")
-    routes = _whole_routes(path)
+    routes = whole_routes(path)
     if not routes:
         yield "path_unproven", "no INFO line shows a channel"
     elif others := [route for route in routes if not route.startswith(allowed)]:
@@ -52,10 +52,9 @@ def _inside_a_node(
 def _between_nodes(
     path: HostPath, topology: Topology, measurement: PlannedMeasurement | None
 ) -> Iterator[tuple[str, str]]:
-    routes = _whole_routes(path)
+    routes = whole_routes(path)
     wire = [route for route in routes if route.startswith("NET/")]
-    on_sockets = "Socket" in path.networks or any("/Socket/" in route for route in wire)
-    if on_sockets and not topology.fabric.startswith(_SOCKET_FABRICS):
+    if on_sockets(path, topology.fabric):
         yield "wrong_transport", "NCCL fell back to sockets"
         return
     if not path.networks or not wire:
@@ -74,11 +73,32 @@ def _between_nodes(
         yield "wrong_transport", "a channel did not cross the network"
     if measurement.hcas:
         yield from _same_hcas(_ports(path.hcas), _ports(measurement.hcas))
-    if measurement.gpu_direct and (staged := [route for route in wire if "GDRDMA" not in route]):
+    if path.efa_nics is not None and path.efa_nics < (measurement.nics or 0):
+        yield "hca_missing", f"NCCL found {path.efa_nics} of {measurement.nics} EFA devices"
+    if measurement.gpu_direct and (staged := staged_routes(path)):
         yield "gpu_direct_off", f"data went via {staged[0]}"
 
 
-def _whole_routes(path: HostPath) -> list[str]:
+def on_sockets(path: HostPath, fabric: str) -> bool:
+    """True if the host used TCP where the fabric has something better."""
+    chosen = "Socket" in path.networks and not path.mnnvl  # a rack's NVLink may need no network
+    shown = chosen or any("/Socket/" in route for route in path.routes)
+    return shown and not fabric.startswith(_SOCKET_FABRICS)
+
+
+def staged_routes(path: HostPath) -> list[str]:
+    """The routes that cross an RDMA network through host memory."""
+    wire = (route for route in whole_routes(path) if route.startswith("NET/"))
+    return [route for route in wire if "GDRDMA" not in route and "/Socket/" not in route]
+
+
+def off_nvlink(path: HostPath, alone: bool) -> list[str]:
+    """The routes between a node's GPUs that go round NVLink. `alone`: no other node took part."""
+    detours = ("SHM", "direct shared", "NET/") if alone else ("SHM", "direct shared")
+    return [route for route in whole_routes(path) if route.startswith(detours)]
+
+
+def whole_routes(path: HostPath) -> list[str]:
     """mpirun can cut one rank's line short with another's. What is left of it shows nothing."""
     return sorted(route for route in path.routes if " NCCL INFO " not in route)
 
