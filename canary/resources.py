@@ -6,6 +6,6 @@ from typing import Literal
 _PACKAGE = Path(__file__).parent
 
 
-def shipped(folder: Literal["baselines", "manifests", "migrations"]) -> Path:
+def shipped(folder: Literal["baselines", "manifests", "migrations", "platforms"]) -> Path:
     in_wheel = _PACKAGE / "shipped" / folder
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / folder

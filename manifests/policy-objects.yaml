@@ -12,6 +12,10 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [secrets, services, configmaps]
+      - apiGroups: [resource.nvidia.com]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [computedomains]
   matchConditions:
     # The scheduler and operators. Administrators and controllers may also update.
     - name: may-only-create

@@ -9,7 +9,7 @@ from typing import Any
 
 from canary.capacity import rules as capacity
 from canary.capacity.inputs import Inputs, gather
-from canary.config.pools import Pool
+from canary.config.pools import AUTO, Pool
 from canary.findings.rules.waiving import waiver_of
 from canary.gates.cell import decide_cell
 from canary.gates.survey import CellSurvey, survey
@@ -19,6 +19,7 @@ from canary.model.nodes import Node
 from canary.model.runs import ALL_REDUCE, FABRIC, NVLINK, RAIL, Topology, Verdict
 from canary.probes.kinds import targets_of
 from canary.site import Site
+from canary.store import rail_maps
 from canary.telemetry.prometheus import TimeSeries
 
 _GB = 1e9
@@ -143,16 +144,27 @@ def _fabric(
     sent = [card.link_sent for card in cards]
     links = [_share(sent, sum(node.gpus for node in nodes), "a card's traffic", inside)]
     if pool.has_network:
-        devices = {rail.device for rail in pool.rails.values()}
+        with site.store.read() as connection:
+            mapped = site.config.pools_as_found(rail_maps.with_devices(connection, nodes))
+        of_node: dict[str | None, set[str]] = {
+            node.name: {r.device for r in found.rails.values() if not pool.is_efa or r.hca != AUTO}
+            for found, members in mapped
+            for node in members
+        }
+        of_node[None] = set().union(*of_node.values())
         by_node: dict[str | None, float] = defaultdict(float)
         ports: dict[str | None, set[str]] = defaultdict(set)
         for node, series in traffic:
-            device = series.labels.get("device")
+            device, devices = series.labels.get("device"), of_node.get(node, of_node[None])
             if device is None or not devices or device in devices:
                 by_node[node] += series.value
                 ports[node].update([device] if device else devices)
         # A port with no counter is not an idle port.
-        by_node = {node: total for node, total in by_node.items() if ports[node] >= devices}
+        by_node = {
+            node: total
+            for node, total in by_node.items()
+            if ports[node] >= of_node.get(node, of_node[None])
+        }
         between = len(pool.rails) * busbw.get(RAIL, 0) or busbw.get(FABRIC)
         expected = 1 if None in by_node else len(nodes)
         links.insert(0, _share(list(by_node.values()), expected, "a node's traffic", between))

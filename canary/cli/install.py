@@ -14,7 +14,7 @@ from canary.errors import Exit, UsageError
 from canary.install.credentials import CREDENTIALS_SECRET, credential_files
 from canary.install.doctor.checks import overall
 from canary.install.doctor.examination import Checkup
-from canary.install.draft import draft_config
+from canary.install.draft import Choices, draft_config
 from canary.install.manifests import install_objects
 from canary.install.placeholders import require_filled_in
 from canary.install.source import to_yaml
@@ -23,22 +23,35 @@ app = typer.Typer()
 
 
 @command(app, "init")
-def init(session: Session) -> None:
-    """Draft a configuration from the cluster's nodes, as in `canary init > canary.yaml`.
+def init(
+    session: Session,
+    platform: Annotated[
+        str | None, typer.Option(help="A platform's name or file, rather than the one recognised.")
+    ] = None,
+    pin: Annotated[bool, typer.Option("--pin", help="Ask registries for the digests.")] = False,
+    image: Annotated[
+        str | None, typer.Option(help="In place of the platform's image, such as your mirror's.")
+    ] = None,
+    scheduler_image: Annotated[str | None, typer.Option(help="Your build of ours.")] = None,
+) -> Exit:
+    """Draft a configuration from the cluster, as in `canary init > canary.yaml`.
 
-    It changes nothing. What nodes cannot tell is marked in the draft and listed on standard error.
+    It changes nothing, and lists on standard error what is missing or a guess. It exits 1 if
+    probes cannot reach a pool's network, and 3 if a registry gave no digest.
     """
-    draft = draft_config(session.api, load_catalog())
+    choices = Choices(platform, image, scheduler_image, pin)
+    draft = draft_config(session.api, load_catalog(), choices)
 
     def show() -> None:
         print(draft.text, end="")
-        for required, heading in ((True, "Fill in:"), (False, "Check:")):
-            warn(heading)
-            for gap in draft.gaps:
-                if gap.required is required:
-                    warn(f"  {gap.key}: {gap.note}")
+        warn(f"Platform: {', '.join(draft.platforms)}")
+        for required, heading in ((True, "Needed:"), (False, "Check:")):
+            if gaps := [f"  {g.key}: {g.note}" for g in draft.gaps if g.required is required]:
+                warn("\n".join([heading, *gaps]))
 
-    session.report({"config": draft.text, "gaps": [gap._asdict() for gap in draft.gaps]}, show)
+    gaps = [gap._asdict() for gap in draft.gaps]
+    session.report({"config": draft.text, "platforms": draft.platforms, "gaps": gaps}, show)
+    return draft.code
 
 
 @command(app, "manifests", reports=False)
@@ -64,13 +77,13 @@ def manifests(session: Session) -> None:
 def doctor(
     session: Session,
     node: Annotated[
-        list[str] | None, typer.Option(help="Start its pool's short pod on this node. Repeatable.")
+        list[str] | None, typer.Option(help="Use this node; twice, for a pair. Repeatable.")
     ] = None,
     no_pod: Annotated[bool, typer.Option("--no-pod", help="Start no pod.")] = False,
 ) -> Exit:
     """Check everything that a run needs, and give a remedy for whatever is wrong.
 
-    It starts one short pod on an idle node of each pool, and changes nothing else in the cluster.
+    In each pool it starts one short pod and measures one idle pair. It changes nothing else.
     It exits 1 if a check failed, and 3 if one could not be made.
     """
     if node and no_pod:

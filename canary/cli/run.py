@@ -16,6 +16,7 @@ from canary.cli.session import Session
 from canary.cluster.errors import NoClusterError
 from canary.drift import gate as drift_gate
 from canary.errors import Exit, UsageError
+from canary.install.placeholders import require_filled_in
 from canary.model.runs import NVLINK, Verdict
 from canary.operations import probing
 from canary.planning.selection import Selection
@@ -83,6 +84,7 @@ def _preview_this_machine(session: Session) -> Exit:
 
 
 def _preview_cluster(session: Session, selection: Selection) -> Exit:
+    require_filled_in(session.config)
     try:
         api = session.api
     except NoClusterError:
@@ -120,5 +122,9 @@ def _print_report(found: probing.ProbeReport) -> None:
     for finding in findings:
         say()
         print_finding(finding)
+    codes = {each.reasons[0] for each in not_passed if each.tested and each.reasons}
+    is_new = not any(run.verdict is Verdict.PASS or run.judgement.baseline for run in result.runs)
+    if is_new and len(codes) == 1 and len(not_passed) == len(conclusions) > 1:
+        say(f"\nEvery node ended in {codes.pop()}, so check the set-up first: `canary doctor`.")
     passed = len(conclusions) - len(not_passed)
     say(f"\n{result.verdict.upper()}: {passed} of {len(conclusions)} nodes passed after retests.")

@@ -15,6 +15,8 @@ from canary.errors import ConfigError
 from canary.model.nodes import Node, Taint
 from canary.model.silicon import QUARANTINE
 
+CLIQUE = "nvidia.com/gpu.clique"
+
 _PRODUCT = "nvidia.com/gpu.product"
 _SHARED_SUFFIX = re.compile(r"(-MIG-.+?)?(-SHARED)?$")
 _READY_LABELS = {
@@ -50,6 +52,12 @@ def unshared_product(product: str) -> str:
     return _SHARED_SUFFIX.sub("", product)
 
 
+def topology_value(labels: Mapping[str, str], key: str | None) -> str:
+    """Empty where the place is not known, which Oracle writes as a value of its own."""
+    value = labels.get(key or "", "")
+    return "" if value == "no-imds-data" else value
+
+
 def read_node(config: Config, raw: Json) -> Node | None:
     """None for a node in no pool. The result is small, and a heartbeat does not change it."""
     metadata, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
@@ -73,8 +81,9 @@ def read_node(config: Config, raw: Json) -> Node | None:
     return Node(
         name=metadata["name"],
         pool=pool.name,
-        cell=labels.get(config.labels.cell) or pool.name,
-        leaf=labels.get(config.labels.leaf, ""),
+        cell=topology_value(labels, config.labels.cell) or pool.name,
+        leaf=topology_value(labels, config.labels.leaf),
+        clique=labels.get(CLIQUE, ""),
         uid=metadata["uid"],
         boot_id=system.get("bootID", ""),
         driver=labels.get(config.labels.driver, ""),

@@ -7,6 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 from pydantic.alias_generators import to_camel
 
+FILL_IN = "FILL-IN"  # in a draft, which loads but does not run
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SIZE_UNITS = {"G": 1 << 30, "M": 1 << 20, "K": 1 << 10}
 
@@ -76,7 +78,7 @@ DnsLabel = Annotated[
 Image = Annotated[
     str,
     matching(
-        r"[a-zA-Z0-9][\w.:/-]*@sha256:[0-9a-f]{64}",
+        rf"[a-zA-Z0-9][\w.:/-]*@sha256:([0-9a-f]{{64}}|{FILL_IN})",
         "pinned by digest; write it as repository@sha256:<64 hex digits>, since a tag can move",
     ),
 ]

@@ -1,9 +1,11 @@
 """A pool of like nodes, and how its probes are set up."""
 
 import re
+from collections.abc import Iterable
+from string import ascii_lowercase
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from canary.config.base import DnsLabel, Image, Settings, Size, matching
 from canary.config.pods import GPU_CLAIM, AbsolutePath, Claim, Exceptions, Mount
@@ -12,6 +14,7 @@ FABRIC_PATTERN = r"[a-z]+[1-9][0-9]{0,3}|nvlink|pcie"
 FABRIC_HINT = (
     "a fabric; write its kind and port rate, as ib400, roce200 or efa100, or nvlink or pcie"
 )
+AUTO = "auto"
 
 RailName = Annotated[
     str, matching(r"[A-Za-z0-9][\w.-]{0,31}", "a rail name of letters, digits, '.', '_' and '-'")
@@ -34,7 +37,7 @@ Interface = Annotated[str, matching(r"[\w.-]{1,15}", "an interface's name, such 
 
 class Rail(Settings):
     hca: Annotated[str, matching(r"[\w.-]+(:[0-9]+)?", "one HCA, such as mlx5_0 or mlx5_0:1")] = (
-        Field(description="The rail's HCA, with its port if that is not 1.")
+        Field(description="The rail's HCA, with its port if that is not 1; or `auto`.")
     )
     gpu: int = Field(ge=0, description="The index, in PCI order, of the GPU beside it.")
     interface: Interface | None = Field(
@@ -81,10 +84,18 @@ class AllGpuSweep(Sweep):
     max_size: Size = Field(default=4 << 30, description="The largest message; at least 1G.")
 
 
+class RackSweep(Sweep):
+    """Published figures for a rack's NVLink are for 8G or more."""
+
+    min_size: Size = Field(default=16 << 10, description="The smallest message.")
+    max_size: Size = Field(default=16 << 30, description="The largest message; at least 1G.")
+
+
 class Sweeps(Settings):
     nvlink: AllGpuSweep = Field(default_factory=AllGpuSweep, description="The `nvlink` probe's.")
     rail: Sweep = Field(default_factory=Sweep, description="The `rail` probe's.")
     fabric: AllGpuSweep = Field(default_factory=AllGpuSweep, description="The `fabric` probe's.")
+    rack: RackSweep = Field(default_factory=RackSweep, description="The `rack` probe's.")
 
 
 class Pool(Settings):
@@ -95,8 +106,21 @@ class Pool(Settings):
     fabric: Annotated[str, matching(FABRIC_PATTERN, FABRIC_HINT)] = Field(
         description="Kind and port rate, as `ib400`; `nvlink` or `pcie` without a network."
     )
-    rails: dict[RailName, Rail] = Field(default={}, description="By name. Optional on EFA.")
-    nics: int | None = Field(default=None, ge=1, description="On EFA, the NICs of one node.")
+    nics: int | None = Field(
+        default=None,
+        ge=1,
+        description="A node's NICs on EFA; with `rails: auto` its ports, if not one for each GPU.",
+    )
+    rails: dict[RailName, Rail] = Field(
+        default={}, description="`auto`, or by name. Optional on EFA."
+    )
+    not_rails: tuple[Annotated[str, matching(r"[\w.:-]+", "an HCA or a PCI address")], ...] = Field(
+        default=(), description="HCAs or PCI addresses for `rails: auto` to leave out."
+    )
+    unreachable: str | None = Field(
+        default=None, description="Why no probe can reach the network. It keeps the gates shut."
+    )
+    compute_domain: bool = Field(default=False, description="Add the `rack` probe, on NVL72.")
 
     image: Image | None = Field(default=None, description="In place of the top-level `image`.")
     binary: str = Field(
@@ -144,7 +168,7 @@ class Pool(Settings):
     concurrent_rails: bool = Field(
         default=True, description="Measure a pair's rails at once, except on EFA."
     )
-    group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` probe.")
+    group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` or `rack` probe.")
     sweeps: Sweeps = Field(default_factory=Sweeps, description="Sizes and iterations.")
 
     @property
@@ -154,6 +178,11 @@ class Pool(Settings):
     @property
     def is_efa(self) -> bool:
         return self.fabric.startswith("efa")
+
+    @property
+    def finds_rails(self) -> bool:
+        """True if each pod finds its own HCAs. On EFA, NCCL does."""
+        return not self.is_efa and any(rail.hca == AUTO for rail in self.rails.values())
 
     @property
     def port_gbps(self) -> int:
@@ -169,6 +198,36 @@ class Pool(Settings):
         """What the name in NCCL's `Using network` line must contain."""
         return self.network or ("Libfabric" if self.is_efa else "IB")
 
+    @field_validator("rails", mode="before")
+    @classmethod
+    def _name_rails_by_gpu(cls, rails: object, info: ValidationInfo) -> object:
+        """`auto` gives GPU 0 the rail a, and a second port beside it a2."""
+        if not isinstance(rails, str):
+            return rails
+        if rails.strip().lower() != AUTO:
+            raise ValueError("write `auto`, or each rail as a: {hca: mlx5_0, gpu: 0}")
+        gpus = info.data.get("gpus", 1)
+        ports = (
+            gpus if info.data.get("fabric", "").startswith("efa") else info.data.get("nics") or gpus
+        )
+        if gpus > len(ascii_lowercase) or ports > 4 * gpus or (ports % gpus and gpus % ports):
+            raise ValueError(
+                f"{ports} ports cannot be shared evenly by {gpus} GPUs; name each rail"
+            )
+        return {
+            ascii_lowercase[gpu] + (str(port + 1) if port else ""): Rail(hca=AUTO, gpu=gpu)
+            for gpu in range(0, gpus, max(1, gpus // ports))
+            for port in range(max(1, ports // gpus))
+        }
+
+    def with_devices(self, devices: Iterable[tuple[str, str]]) -> Self:
+        """The pool as it is on one node: each `auto` rail has the port that was found for it."""
+        if not self.finds_rails:
+            return self
+        found = dict(devices)
+        rails = {n: r.model_copy(update={"hca": found.get(n, AUTO)}) for n, r in self.rails.items()}
+        return self.model_copy(update={"rails": rails})
+
     @model_validator(mode="after")
     def _claims_all_gpus(self) -> Self:
         if self.claims_gpus and self.claims[GPU_CLAIM].count != self.gpus:
@@ -177,7 +236,9 @@ class Pool(Settings):
 
     @model_validator(mode="after")
     def _rails_fit_the_node(self) -> Self:
-        ports = [rail.port for rail in self.rails.values()]
+        ports = [rail.port for rail in self.rails.values() if rail.hca != AUTO]
+        if 0 < len(ports) < len(self.rails):
+            raise ValueError("give every rail the `hca` auto, or none")
         for name, rail in self.rails.items():
             if rail.gpu >= self.gpus:
                 raise ValueError(
@@ -188,7 +249,5 @@ class Pool(Settings):
         if self.rails and not self.has_network:
             raise ValueError(f"rails need a network fabric such as ib400, not {self.fabric}")
         if self.has_network and not self.rails and not self.is_efa:
-            raise ValueError(
-                f"a pool on {self.fabric} needs `rails`, as a: {{hca: mlx5_0, gpu: 0}}"
-            )
+            raise ValueError(f"a pool on {self.fabric} needs `rails`; write `rails: auto`")
         return self

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from canary.config.scheduling import Flaps, Join, Limits, Nightly
 from canary.config.silicon import Capacity, Silicon
 from canary.config.skus import CatalogSettings
 from canary.errors import ConfigError
+from canary.model.nodes import Node
 
 _MEASURING = {"image", "runtime_class", "labels", "pools", "catalog"}
 
@@ -70,6 +72,15 @@ class Config(Settings):
             if pool.name == name:
                 return pool
         raise ConfigError(f"No pool is named {name!r}", "Add it under `pools`.")
+
+    def pools_as_found(self, nodes: Iterable[Node]) -> list[tuple[Pool, list[Node]]]:
+        """The nodes by pool and by the names of their rails' ports, which the pool then has."""
+        groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[Node]] = {}
+        for node in nodes:
+            groups.setdefault((node.pool, node.devices), []).append(node)
+        return [
+            (self.pool(name).with_devices(found), alike) for (name, found), alike in groups.items()
+        ]
 
     def image_of(self, pool: Pool) -> str:
         image = pool.image or self.image

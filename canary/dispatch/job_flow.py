@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from canary.cluster.errors import ForbiddenError
+from canary.dispatch import rail_maps
 from canary.errors import ConfigError, UnavailableError
 from canary.findings.review import review
 from canary.launch import Launcher, NoRoomError
 from canary.model.jobs import Outcome
 from canary.model.runs import Run
+from canary.probes.rail_maps import checked
 from canary.site import Site
 from canary.store import jobs, logs, queue, recording
 from canary.store.jobs import JobState, QueuedJob
@@ -131,10 +133,12 @@ class JobFlow:
         if not ended:
             return
         site, source = self._site, self._launcher.source
-        judge, judged = Judge(site), {}
+        judge, judged, maps = Judge(site), {}, {}
         for q, outcome in ended:
             with progress.isolated():
-                judged[q.id] = record.judge_outcome(q, outcome, source, judge)
+                maps[q.id] = rail_maps.load(site, q, outcome)
+                sound = checked(q.job, outcome, maps[q.id])
+                judged[q.id] = record.judge_outcome(q, sound, source, judge)
         manifests = {q.id: logs.pack(o.manifest, q.job.name) for q, o in ended if o.manifest}
         now = site.clock.now()
         with site.store.write() as connection:
@@ -143,6 +147,8 @@ class JobFlow:
             kept = dict(zip(packed, logs.put(connection, list(packed.values()), now), strict=True))
             ours = [(queued, outcome) for queued, outcome in ended if queued.id in first]
             jobs.mark_collected(connection, [(q, o, kept.get(q.id)) for q, o in ours], now)
+            for queued, _ in ours:
+                rail_maps.save(connection, queued.id, maps[queued.id], now)
             new = [item for queued, _ in ours for item in judged[queued.id]]
             saved = recording.save(connection, new, now)
         progress.runs += (n.detail.run._replace(id=s.id) for n, s in zip(new, saved, strict=True))

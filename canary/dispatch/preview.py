@@ -11,7 +11,7 @@ from canary.model.nodes import Node
 from canary.model.runs import Target
 from canary.planning.plan import plan
 from canary.planning.selection import Selection
-from canary.probes.jobs import build_job
+from canary.probes.jobs import build_job, out_of_reach
 from canary.probes.kinds import KINDS
 
 
@@ -34,7 +34,7 @@ def first_jobs(
                 pool = config.pool(by_name[assignment.nodes[0]].pool)
                 name = f"probe-{probe}-dry-run-{len(jobs) + 1}"
                 jobs.append(build_job(config, assignment, pool, cell, name, now))
-    return jobs
+    return [job for job in jobs if not out_of_reach(config.pool(job.pool), job)]
 
 
 def objects_of(config: Config, jobs: Sequence[ProbeJob]) -> list[dict[str, Any]]:

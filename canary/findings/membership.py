@@ -9,7 +9,7 @@ from canary.model.findings import Event, EventKind
 from canary.model.nodes import Node
 from canary.model.scope import NODE_DELETED
 from canary.site import Site
-from canary.store import cell_members, events, findings
+from canary.store import cell_members, events, findings, rail_maps
 
 
 def remember_cells(
@@ -36,6 +36,7 @@ def remember_cells(
                 events.add(connection, Event(EventKind.MOVED, now, name, data={"before": former}))
         for name in deleted:
             events.add(connection, Event(EventKind.DELETED, now, name))
+            rail_maps.forget(connection, name)
         for finding in findings.open_findings(connection):
             if finding.nodes and deleted.issuperset(finding.nodes):
                 findings.close(connection, finding.id, now, NODE_DELETED)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
+from canary.config.base import FILL_IN
 from canary.config.site import Config
 from canary.errors import ConfigError
-
-FILL_IN = "FILL-IN"
 
 
 def require_filled_in(config: Config) -> None:
@@ -24,5 +23,5 @@ def _unfilled(value: object, key: str) -> Iterator[str]:
     elif isinstance(value, list):
         for index, inner in enumerate(value):
             yield from _unfilled(inner, f"{key}[{index}]")
-    elif isinstance(value, str) and value.startswith(FILL_IN):
+    elif isinstance(value, str) and FILL_IN in value:
         yield key

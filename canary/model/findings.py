@@ -71,6 +71,7 @@ class EventKind(StrEnum):
     RETURN_TO_SERVICE = "return_to_service"
     DELETED = "deleted"
     MOVED = "moved"  # to another cell
+    REWIRED = "rewired"  # a rail's port has vanished, or is now another
 
 
 # Evidence from before one of these no longer counts: for its rail, or for the whole node if it
@@ -83,6 +84,7 @@ VOIDS_EVIDENCE = frozenset(
         EventKind.FLAP,
         EventKind.XID,
         EventKind.QUARANTINE,
+        EventKind.REWIRED,
     }
 )
 

@@ -6,7 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from canary.model.ports import Survey
 from canary.model.runs import Target, Verdict, Wiring
+
+NOT_RAILS = "CANARY_NOT_RAILS"  # the variable with the NICs that a pod is told to leave out
 
 
 class Trigger(StrEnum):
@@ -74,8 +77,14 @@ class PlannedMeasurement:
     @property
     def wiring(self) -> Wiring:
         visible = self.env.get("CUDA_VISIBLE_DEVICES", "")
-        hcas = frozenset(self.hcas)
+        left_out = (f"^{name}" for name in self.env.get(NOT_RAILS, "").split())
+        hcas = frozenset((*self.hcas, *left_out))
         return Wiring(self.gpus_per_node, visible, hcas, self.nics, self.network, self.gpu_direct)
+
+    @property
+    def spans_nvlink(self) -> bool:
+        """True if it measures the NVLink between nodes, whatever the pool's fabric."""
+        return self.env.get("NCCL_MNNVL_ENABLE") == "1"
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -114,6 +123,7 @@ class Outcome:
     manifest: str = ""  # what was launched, without any secret
     held_s: float = 0.0  # how long it held its GPUs
     facts: Mapping[str, str] = field(default_factory=dict)  # such as the memlock limit
+    surveys: Mapping[str, Survey] = field(default_factory=dict)  # by node
 
     @classmethod
     def without_result(cls, job: ProbeJob, problem: str, detail: str = "") -> "Outcome":

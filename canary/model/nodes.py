@@ -48,6 +48,8 @@ class Node:
     gpus_allocated: int = 0  # to tenants; our own probes do not count
     obstacle: str | None = None  # the reason code that keeps a probe off the node now
     obstacle_detail: str = ""
+    devices: tuple[tuple[str, str], ...] = ()  # RailMap.devices, if it was looked up
+    clique: str = ""  # the same on the trays that one rack's NVLink joins
     quarantined: bool = False
     provider_id: str = ""  # the cloud's name for it
 

@@ -96,6 +96,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                             "Check the pool's `fabric`, `network` and RDMA resources."),
         "wrong_hca": ("NCCL used an HCA other than the one under test.",
                       "Check the rail's `hca`, and /etc/nccl.conf in the image."),
+        "rails_mismatch": ("The pool's rails do not fit the NICs that a pod found.",
+                           "Change the setting that the run's note names."),
         "wrong_gpu": ("The GPUs in the log are not of the pool's SKU.",
                       "Correct the pool's `sku` or `nodeSelector`."),
         # Set-up errors that the log shows.
@@ -122,6 +124,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                        "Check that the image suits the driver, and that the GPU's memory is free."),
         "nccl_error": ("An NCCL call failed without a known signature.", _LOG),
         # The Job went wrong.
+        "network_unreachable": ("The pool has a network that no probe can reach.",
+                                "Do what the pool's `unreachable` says, then delete that setting."),
         "image_pull": ("The image could not be pulled.", "Check `image` and `imagePullSecrets`."),
         "admission_refused": ("The API server refused the Job or its pods.", _DOCTOR),
         "quota_exceeded": ("A resource quota leaves no room for the probe.",

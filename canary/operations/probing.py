@@ -177,8 +177,11 @@ def _targets(
 ) -> Mapping[str, Sequence[Target]]:
     if targets := selection.targets(config, nodes):
         for name in sorted({node.pool for node in nodes if node.name in targets}):
-            for sentence in overrides(config.pool(name)):
+            pool = config.pool(name)
+            for sentence in overrides(pool):
                 tell(sentence)
+            if pool.unreachable:
+                tell(f"The network of the pool {name} cannot be tested. {pool.unreachable}")
         return targets
     raise ClusterError(
         "No node matches a pool, so nothing was tested", "Check each `nodeSelector`."

@@ -22,6 +22,7 @@ from canary.proof.rules import Claim, Subjects, follows
 ROUNDS = 4
 CANNOT_TELL = "cannot_tell"
 NO_PARTNER = "no_partner"
+_NEED_A_PERSON = {"network_unreachable", "rails_mismatch"}  # so trying again cannot help
 _BACK_OFF = (timedelta(minutes=1), timedelta(minutes=5), timedelta(minutes=25))
 
 
@@ -72,7 +73,10 @@ class Assessor:
 
         newest = own[-1].run.id if own else -1
         voids = [m for m in ignored if m.result is Result.VOID and m.run.id > newest]
-        if voids and (step.optional or not request.patient or len(voids) > len(_BACK_OFF)):
+        spent = len(voids) > len(_BACK_OFF) or any(
+            _NEED_A_PERSON.intersection(m.run.judgement.reasons) for m in voids
+        )
+        if voids and (step.optional or not request.patient or spent):
             ours = voids[-1].run.judgement.reasons
             if step.otherwise and (step.optional or step.otherwise.verdict is Verdict.FAIL):
                 return step.otherwise

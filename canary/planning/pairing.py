@@ -158,7 +158,9 @@ class Matchmaker:
     def _candidates(self, node: Node, needs: Sequence[Need], among: Iterable[Node]) -> list[Node]:
         barred = {node.name}.union(*(need.tried for need in needs if need.new_partner))
         only = () if all(need.retest for need in needs) else self._of(node).partners
-        return [n for n in among if n.name not in barred and (not only or n.name in only)]
+        partition = KINDS[needs[0].target.probe].partition
+        within = (other for other in among if partition(other) == partition(node))
+        return [n for n in within if n.name not in barred and (not only or n.name in only)]
 
     def _pair(self, node: Node, needs: Sequence[Need]) -> Assignment | None:
         probe, rails = needs[0].target.probe, {need.target.rail for need in needs}

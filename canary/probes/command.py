@@ -1,7 +1,11 @@
 """The options and variables that the probes share, so that each measures what it claims to."""
 
+from collections.abc import Sequence
+
 from canary.config.base import format_size
 from canary.config.pools import Pool, Sweep
+from canary.model.jobs import NOT_RAILS
+from canary.probes.rail_maps import USES
 
 EVERY_PROBE = {
     # Only INFO prints the lines that prove the path.
@@ -31,7 +35,12 @@ _ON_THE_WIRE = {
 }
 
 
-def network_env(pool: Pool, hcas: tuple[str, ...]) -> dict[str, str]:
+def typed_hcas(pool: Pool, rails: Sequence[str]) -> tuple[str, ...]:
+    """The ports that every node must use for these rails. Empty where each finds its own."""
+    return () if pool.is_efa or pool.finds_rails else tuple(pool.rails[name].port for name in rails)
+
+
+def network_env(pool: Pool, rails: Sequence[str]) -> dict[str, str]:
     """The pool's own variables can tune a probe, but not change what it measures."""
     # Before NCCL 2.27, GPUDirect over Grace's C2C link is off unless asked for.
     env = {"NCCL_SOCKET_IFNAME": f"={pool.interface}", "NCCL_NET_GDR_C2C": "1"}
@@ -40,7 +49,11 @@ def network_env(pool: Pool, hcas: tuple[str, ...]) -> dict[str, str]:
     env |= {**pool.env, **EVERY_PROBE, **_ON_THE_WIRE}
     # An error, rather than a fall back to sockets. Every aws-ofi-nccl takes its older name.
     env["NCCL_NET"] = pool.network or ("AWS Libfabric" if pool.is_efa else "IB")
-    if hcas:
+    if pool.finds_rails:
+        env.pop("NCCL_IB_HCA", None)
+        env[USES] = ",".join(rails)
+        env |= {NOT_RAILS: " ".join(pool.not_rails)} if pool.not_rails else {}
+    elif hcas := typed_hcas(pool, rails):
         env["NCCL_IB_HCA"] = "=" + ",".join(hcas)  # Without "=", mlx5_1 matches mlx5_10 too.
     return env
 

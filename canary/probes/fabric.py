@@ -3,25 +3,25 @@
 from canary.config.pools import Pool
 from canary.model.jobs import PlannedMeasurement
 from canary.model.runs import FABRIC
-from canary.probes.command import command, network_env
+from canary.probes.command import command, network_env, typed_hcas
 from canary.probes.kind import ProbeKind, Shape
 from canary.probes.rail import HOST_CAUSES, HOST_CHECK
 
 
 def _measurement(pool: Pool, _rail: str, timeout_s: int) -> PlannedMeasurement:
-    hcas = () if pool.is_efa else tuple(rail.port for rail in pool.rails.values())
+    rails = list(pool.rails)
     return PlannedMeasurement(
         name=FABRIC,
         argv=command(pool, pool.sweeps.fabric, gpus=1),
         # A ring leaves by the NIC that it came in on, which it often reaches only through PXN.
-        env={**network_env(pool, hcas), "NCCL_PXN_DISABLE": "0"},
+        env={**network_env(pool, rails), "NCCL_PXN_DISABLE": "0"},
         processes_per_node=pool.gpus,
         gpus_per_node=pool.gpus,
         timeout_s=timeout_s,
         algorithm="ring",
         network=pool.network_name,
-        hcas=hcas,
-        nics=len(hcas) or pool.nics,
+        hcas=typed_hcas(pool, rails),
+        nics=pool.nics if pool.is_efa else len(rails),
         gpu_direct=pool.gpu_direct,
     )
 

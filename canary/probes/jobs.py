@@ -20,3 +20,8 @@ def build_job(
     return ProbeJob(
         name, assignment.probe, pool.name, cell, assignment.nodes, measurements, concurrent, now
     )
+
+
+def out_of_reach(pool: Pool, job: ProbeJob) -> str | None:
+    """Why the Job is not launched, if it needs a network that the pool's pods cannot reach."""
+    return pool.unreachable if any(each.network for each in job.measurements) else None

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from canary.config.pools import Pool
 from canary.model.jobs import PlannedMeasurement
+from canary.model.nodes import Node
 
 
 class Shape(IntEnum):
@@ -30,3 +31,6 @@ class ProbeKind:
     likely_causes: tuple[str, ...]  # of a whole node that fails it
     check: str  # what to look at on such a node
     gates_return: Callable[[Pool], bool] = lambda pool: True  # the node gate asks for it
+    on_network: bool = True  # between nodes, it uses the pool's fabric rather than NVLink
+    # Only nodes that give the same value can take part in one run.
+    partition: Callable[[Node], str] = lambda node: ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from canary.config.pools import Pool
 from canary.errors import UsageError
 from canary.model.runs import Target
-from canary.probes import fabric, nvlink, rail
+from canary.probes import fabric, nvlink, rack, rail
 from canary.probes.kind import ProbeKind, Shape
 
 KINDS: dict[str, ProbeKind] = {
@@ -14,6 +14,7 @@ KINDS: dict[str, ProbeKind] = {
         nvlink.KIND,
         rail.KIND,
         fabric.KIND,
+        rack.KIND,
     )
 }
 
@@ -24,6 +25,10 @@ def shape_of(probe: str) -> Shape:
 
 def in_groups(probe: str) -> bool:
     return KINDS[probe].shape is Shape.GROUP
+
+
+def uses_every_rail(probe: str) -> bool:
+    return in_groups(probe) and KINDS[probe].on_network
 
 
 def require_kinds(probes: Iterable[str], given_in: str) -> None:

@@ -3,7 +3,7 @@
 from canary.config.pools import Pool
 from canary.model.jobs import PlannedMeasurement
 from canary.model.runs import RAIL
-from canary.probes.command import command, network_env
+from canary.probes.command import command, network_env, typed_hcas
 from canary.probes.kind import ProbeKind, Shape
 
 HOST_CAUSES = (
@@ -22,23 +22,22 @@ def min_channels(pool: Pool) -> int | None:
 
 def _measurement(pool: Pool, name: str, timeout_s: int) -> PlannedMeasurement:
     rail = pool.rails[name]
-    hcas = () if pool.is_efa else (rail.port,)
     least = min_channels(pool)
     channels = {"NCCL_MIN_NCHANNELS": str(least)} if least else {}
     isolation = {"CUDA_VISIBLE_DEVICES": str(rail.gpu), "NCCL_PXN_DISABLE": "1"}
     return PlannedMeasurement(
         name=name,
         argv=command(pool, pool.sweeps.rail, gpus=1),
-        env={**channels, **network_env(pool, hcas), **isolation},
+        env={**channels, **network_env(pool, [name]), **isolation},
         processes_per_node=1,
         gpus_per_node=1,
         timeout_s=timeout_s,
         rail=name,
         algorithm="ring",
         network=pool.network_name,
-        hcas=hcas,
+        hcas=typed_hcas(pool, [name]),
         # EFA cannot be held to one NIC: a rail there is a GPU with the NICs beside it.
-        nics=len(hcas) or (pool.nics and max(1, pool.nics // pool.gpus)),
+        nics=(pool.nics and max(1, pool.nics // pool.gpus)) if pool.is_efa else 1,
         gpu_direct=pool.gpu_direct,
     )
 

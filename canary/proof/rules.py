@@ -1,7 +1,7 @@
 """The proof rule: six clauses that a pass must meet, and the words for each way to fall short."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -36,6 +36,7 @@ _EVENT_WORDS = {
     EventKind.FLAP: "a link flap",
     EventKind.XID: "a GPU fault",
     EventKind.QUARANTINE: "a quarantine",
+    EventKind.REWIRED: "a change of the node's GPU-to-NIC map",
 }
 
 
@@ -77,7 +78,11 @@ class Subjects:
         then, pool = run.states[run.nodes.index(node.name)], self._config.pool(node.pool)
         if not then.uid and node.created_at and run.at < node.created_at:
             return "the node was replaced"
-        fabric = Topology.parse(run.key.topology).fabric if len(run.states) > 1 else pool.fabric
+        fabric = (
+            Topology.parse(run.key.topology).fabric
+            if len(run.states) > 1 and KINDS[target.probe].on_network
+            else pool.fabric
+        )
         for words, before, now in (
             ("the node was replaced", then.uid, node.uid),
             ("a reboot", then.boot_id, node.boot_id),
@@ -92,20 +97,24 @@ class Subjects:
                 return words
         if run.wiring and run.wiring != self._wiring(pool, target):
             return "a change of the pool's GPUs, NICs or network"
-        return None
+        rewired = any(event.kind is EventKind.REWIRED for event in self._later_events(claim))
+        return _EVENT_WORDS[EventKind.REWIRED] if rewired else None
 
     def later_signal(self, claim: Claim) -> str | None:
         """The request, or the first event against the target, that the run does not follow."""
-        run, target, _, request = claim
+        run, _, _, request = claim
         if request and not follows(run, request.after_job, request.created_at):
             return "the request"
-        for event in self._events.get(target.node, ()):
+        return next((_EVENT_WORDS[event.kind] for event in self._later_events(claim)), None)
+
+    def _later_events(self, claim: Claim) -> Iterator[Event]:
+        run = claim.run
+        for event in self._events.get(claim.target.node, ()):
             # A group's run uses every rail, so one rail's flap voids it too.
             on_every_rail = len(run.states) > 1 and not run.rail
             concerned = event.rail in ("", run.rail) or on_every_rail
             if concerned and not follows(run, event.after_job, event.at) and not _shows(run, event):
-                return _EVENT_WORDS[event.kind]
-        return None
+                yield event
 
     def _wiring(self, pool: Pool, target: Target) -> Wiring | None:
         kind, key = KINDS[target.probe], (pool.name, target.probe, target.rail)

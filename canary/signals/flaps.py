@@ -14,7 +14,7 @@ from canary.model.triggers import KnownNode, Signal
 from canary.signals import EvidenceSource
 from canary.signals.rules import with_signal
 from canary.site import Site
-from canary.store import events, flapped_ports, known_nodes, queue, runs, sights
+from canary.store import events, flapped_ports, known_nodes, queue, rail_maps, runs, sights
 from canary.telemetry.flaps import OF_PEERS, PortFinder, Reading, Rise, read_links, why_unseen
 from canary.telemetry.prometheus import PrometheusClient
 
@@ -50,6 +50,8 @@ class FlapSource(EvidenceSource):
             if config.flaps.webhook_token_file:
                 why += " Until then only Alertmanager's word is heard."
             return Sight(now, None, everyone, why, frozenset())
+        with self._site.store.read() as connection:
+            networked = rail_maps.with_devices(connection, networked)
         try:
             with PrometheusClient(config.prometheus) as client:
                 reading = self._read_since(
@@ -112,6 +114,8 @@ class FlapSource(EvidenceSource):
 
 def hear(site: Site, alerts: Iterable[Alert], nodes: Sequence[Node]) -> int:
     """Saves the flaps that these firing alerts report. Returns how many were new."""
+    with site.store.read() as connection:
+        nodes = rail_maps.with_devices(connection, nodes)
     finder, now = PortFinder(site.config, nodes), site.clock.now()
     rises, keys = [], []
     for fingerprint, starts_at, labels in alerts:

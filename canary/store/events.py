@@ -22,7 +22,7 @@ def add(connection: Connection, event: Event) -> bool:
     if event.key and connection.scalar(select(events.c.id).where(events.c.key == event.key)):
         return False
     plain = {name: getattr(event, name) for name in ("at", "node", "rail", "subject", "key")}
-    order = {"after_job": jobs.newest(connection)}
+    order = {"after_job": jobs.newest(connection) if event.after_job is None else event.after_job}
     connection.execute(
         events.insert(), {**plain, **order, "kind": event.kind.value, "data": dict(event.data)}
     )

@@ -58,7 +58,7 @@ class PortFinder:
         node, device = self.node(labels), labels.get("device")
         if node is None or not device:
             return None
-        pool = self._config.pool(node.pool)
+        pool = self._config.pool(node.pool).with_devices(node.devices)
         for name, rail in pool.rails.items():
             same_port = "port" not in labels or rail.port == f"{device}:{labels['port']}"
             if device == rail.interface or (device == rail.device and same_port):
@@ -82,7 +82,8 @@ class _CounterReader:
         self._reading = Reading()
 
     def read(self, back: timedelta) -> Reading:
-        rails = [rail for pool in self._config.pools for rail in pool.rails.values()]
+        pools = self._config.pools_as_found(self._nodes)
+        rails = [rail for pool, _ in pools for rail in pool.rails.values()]
         if hcas := sorted({rail.device for rail in rails}):
             self._read_rises(LINK_DOWNED, back, one_of("device", hcas))
             self._read_down("node_infiniband_state_id", one_of("device", hcas), "!= 4")
@@ -92,9 +93,8 @@ class _CounterReader:
         if any(pool.is_efa for pool in self._config.pools):
             for metric in EFA_ERRORS:
                 self._read_rises(metric, back)
-        for pool in self._config.pools:
-            if members := [node for node in self._nodes if node.pool == pool.name]:
-                self._reading.unseen += self._unseen(pool, members)
+        for pool, members in pools:
+            self._reading.unseen += self._unseen(pool, members)
         return self._reading
 
     def _ask(self, promql: str) -> Sequence[TimeSeries]:
@@ -175,4 +175,6 @@ def why_unseen(pool: Pool) -> str:
     return (
         f"Prometheus lacks {metric} for some of their rails. "
         "Check node-exporter's infiniband and netclass collectors, and its `instance` label."
+        + " A node's HCAs are known once a probe has run on it."
+        * pool.finds_rails
     )

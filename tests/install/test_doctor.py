@@ -8,6 +8,7 @@ import pytest
 
 from canary.cluster.identity import publish_store
 from canary.cluster.paths import path_of
+from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.jobs import Output
 from tests.support import kubelet
 from tests.support.framing import framed_log
@@ -26,6 +27,7 @@ class Machine:
     def __init__(self, root):
         self.root = root
         self.memlock = "unlimited"
+        self.pace = lambda job, measurement: 1.0
         for index, hca in enumerate(HCAS):
             self.write(f"sys/class/infiniband/{hca}/ports/1/state", "4: ACTIVE")
             self.write(f"sys/class/infiniband/{hca}/ports/1/rate", "400 Gb/sec (4X NDR)")
@@ -43,7 +45,10 @@ class Machine:
         path.chmod(0o755)
         return path
 
-    def output(self, _job, measurement, _hosts):
+    def output(self, job, measurement, hosts):
+        if measurement.rail:
+            hardware = SimulatedHardware(network_speed=self.pace(job, measurement))
+            return hardware.output(job, measurement, hosts)
         _, *words = [f"{self.root}{w}" if w in ("/sys", "/dev") else w for w in measurement.argv]
         argv, env = [shutil.which("bash"), *words], {"PATH": str(self.root)}
         return Output(subprocess.check_output(argv, env=env, text=True))
@@ -54,7 +59,9 @@ def machine(cluster, monkeypatch):
     machine = cluster.kubelet.hardware = Machine(cluster.folder / "machine")
     cluster.configure(pool=machine.programs)
     monkeypatch.setattr(
-        kubelet, "framed_log", lambda *args: framed_log(*args, memlock=machine.memlock)
+        kubelet,
+        "framed_log",
+        lambda *args, **more: framed_log(*args, **more, memlock=machine.memlock),
     )
     return machine
 
@@ -94,8 +101,25 @@ def test_a_sound_install_passes_and_nothing_is_left_behind(cluster, machine, doc
     assert report.names("pass") >= {"runtime_class", "programs", "hcas", "memlock"}
     assert "No scheduler has claimed" in report.said("database")
     assert report.said("policy").count("is in force") == 3
-    assert [job.nodes for job in cluster.kubelet.launched] == [("c-idle",)]
+    assert report.names("pass") >= {"pair", "port_filled", "rails_at_once"}
+    pair = ("c-idle", "b-cordoned")
+    assert [job.nodes for job in cluster.kubelet.launched] == [("c-idle",), pair, pair]
     cluster.wait_until_clean()
+
+
+def test_the_pair_names_the_settings_that_real_hardware_needs(cluster, machine, doctor):
+    cluster.add_nodes("n1", "n2")
+    machine.pace = lambda job, measurement: (
+        (0.8 if job.concurrent else 1)
+        * (0.6 if measurement.env["NCCL_MIN_NCHANNELS"] == "8" else 1)
+    )
+
+    report = doctor()
+
+    assert report.names("fail") == {"pair", "port_filled", "rails_at_once"}
+    assert "check the set-up" in report.said("pair")
+    assert "`minChannels` to 16" in report.said("port_filled")
+    assert "`concurrentRails` to false" in report.said("rails_at_once")
 
 
 def test_with_no_idle_node_there_is_no_pod_and_no_pass(cluster, canary):
@@ -191,7 +215,7 @@ def test_the_operators_roles_suffice_to_check_and_to_run(cluster, canary, doctor
     cluster.create("ServiceAccount", "person", TENANTS)
     person = cluster.plane.service_account_kubeconfig(TENANTS, "person")
     before = doctor("--no-pod", kubeconfig=person)
-    assert "may not create events, create jobs" in before.said("rbac")
+    assert "may not create computedomains, create events, create jobs" in before.said("rbac")
 
     subjects = [{"kind": "ServiceAccount", "name": "person", "namespace": TENANTS}]
     for kind, namespace in (("ClusterRole", None), ("Role", NAMESPACE)):

@@ -6,6 +6,7 @@ import pytest
 
 from canary.config.reading import parse_settings
 from canary.config.site import Config
+from tests.support.hosts import Host, plain_host
 from tests.support.objects import PRODUCT, SITE
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
@@ -33,15 +34,16 @@ def test_a_draft_is_refused_until_it_is_filled_in_and_then_runs(cluster, canary,
     draft = cli("init")
     cluster.config_path.write_text(draft.out)
 
-    assert "pools[0].rails: each rail's HCA" in draft.err
-    for command in ("manifests", "doctor", "run"):
-        refused = cli(command, "--config", cluster.config_path)
+    assert "image: its digest" in draft.err
+    for command in (["manifests"], ["doctor"], ["run"], ["run", "--dry-run"]):
+        refused = cli(*command, "--config", cluster.config_path)
         assert (refused.code, refused.out) == (2, "")
-        assert "FILL-IN at image, schedulerImage, pools[0].rails.a.hca" in refused.err
+        assert "FILL-IN at image, schedulerImage." in refused.err
 
-    text = re.sub(r"FILL-IN/nccl-tests\S+", SITE["image"], draft.out)
-    text = re.sub(r"FILL-IN/nccl-canary\S+", SITE["schedulerImage"], text)
-    cluster.config_path.write_text(text.replace("FILL-IN-", "mlx5_"))
+    text = re.sub(r"(?m)^image: .*", f"image: {SITE['image']}", draft.out)
+    cluster.config_path.write_text(text.replace("FILL-IN", "3" * 64))
+    tree = plain_host(cluster.hardware.hcas)
+    cluster.kubelet.hosts = dict.fromkeys(("n1", "n2"), Host(cluster.folder / "host", tree))
     assert canary("run", "--rail", "a").code == 0
 
 
@@ -63,7 +65,7 @@ def test_it_reads_what_nodes_tell_and_marks_the_rest(cluster, init):
     assert re.search("lost-one.*sliced", gaps["pools[0].gpus"]["note"])
     assert {"pools[0].fabric", "pools[0].tolerations", "prometheus"} < gaps.keys()
     required = [key for key, gap in gaps.items() if gap["required"]]
-    assert required == ["image", "schedulerImage", "pools[0].rails"]
+    assert required == ["image", "schedulerImage"]
 
 
 def test_unlike_nodes_become_pools_of_their_own(cluster, init):

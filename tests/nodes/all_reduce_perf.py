@@ -49,24 +49,29 @@ def say(line):
 
 
 def log(level, text, device=0):
-    if level == "WARN" or setting("NCCL_DEBUG") == "INFO":
+    """As in NCCL, even a warning needs NCCL_DEBUG, and NCCL_DEBUG_FILE takes every line away."""
+    shown = {"WARN": ["WARN"], "INFO": ["WARN", "INFO"]}.get(setting("NCCL_DEBUG", "").upper(), [])
+    if level in shown and not setting("NCCL_DEBUG_FILE"):
         say(f"{HOST}:{os.getpid()}:{os.getpid()} [{device}] NCCL {level} {text}")
 
 
 def chosen_hcas():
-    """As in NCCL, a name is a prefix unless the list begins with `=`."""
+    """As in NCCL, a name is a prefix unless the list has `=`, and `^` turns the list round."""
     wanted = setting("NCCL_IB_HCA", "")
-    names = [name.partition(":")[0] for name in wanted.removeprefix("=").split(",")]
-    if wanted.startswith("="):
-        return [hca for hca in HCAS if hca in names]
-    return [hca for hca in HCAS if hca.startswith(tuple(names))]
+    names = tuple(name.partition(":")[0] for name in wanted.lstrip("^=").split(","))
+    return [
+        hca
+        for hca in HCAS
+        if (hca in names if "=" in wanted[:2] else hca.startswith(names)) != wanted.startswith("^")
+        and setting("NCCL_IB_DISABLE") != "1"
+    ]
 
 
-def describe_path(rank, device, places, hcas):
+def describe_path(rank, device, card, places, hcas):
     """`places` holds the host and device of every rank."""
     hosts = [host for host, _ in places]
-    for name in ("NCCL_IB_HCA", "NCCL_ALGO"):
-        if setting(name):
+    for name in ("NCCL_IB_HCA", "NCCL_ALGO", "NCCL_IB_TIMEOUT", "NCCL_PXN_DISABLE"):
+        if setting(name) and "ENV" in setting("NCCL_DEBUG_SUBSYS", "ENV"):
             log("INFO", f"{name} set by environment to {setting(name)}", device)
     found = " ".join(f"[{index}]{hca}:1/IB" for index, hca in enumerate(hcas))
     log("INFO", f"NET/IB : Using {found} [RO]; OOB eth0:{setting('CANARY_ADDRESS')}<0>", device)
@@ -81,7 +86,10 @@ def describe_path(rank, device, places, hcas):
         peer = (rank + step) % len(hosts)
         hop = f"Channel 00/0 : {rank}[{device}] -> {peer}[{places[peer][1]}]"
         if hosts[peer] != HOST:
-            log("INFO", f"{hop} [send] via NET/IB/{device % len(hcas)}/GDRDMA", device)
+            # GPUDirect needs the NIC beside the GPU. Only PXN lets a GPU borrow another's.
+            beside = HCAS[card] in hcas or (len(hcas) > 1 and setting("NCCL_PXN_DISABLE") != "1")
+            nic = hcas.index(HCAS[card]) if HCAS[card] in hcas else device % len(hcas)
+            log("INFO", f"{hop} [send] via NET/IB/{nic}{'/GDRDMA' * beside}", device)
         elif step == 1 and peer != rank:
             log("INFO", f"{hop} via P2P/CUMEM", device)
 
@@ -156,17 +164,19 @@ def main():
         log("INFO", "NCCL version 2.27.7+cuda12.9")
     for name in setting("STAND_IN_ECHO", "").split():
         say(f"# echo {json.dumps([setting('CANARY_NODE'), name, setting(name)])}")
-    if not hcas:
+    if not hcas or setting("NCCL_NET", "IB").lower() != "ib":
         log("INFO", "NET/IB : No device found.")
         log("WARN", "Failed to initialize any NET plugin")
         sys.exit(3)
     for offset, device in enumerate(devices):
-        describe_path(world.rank * arguments.g + offset, device, places, hcas)
+        describe_path(world.rank * arguments.g + offset, device, int(visible[device]), places, hcas)
     misbehave(hcas)
 
     wrong = int(world.allreduce(world.rank + 1) != world.size * (world.size + 1) // 2)
     ports = len(hcas) * (0.5 if setting("STAND_IN_SLOW") in hcas else 1)
-    inside_node = 366 if setting("NCCL_ALGO") == "Ring" else 478
+    inside_node = (
+        366 if setting("NCCL_ALGO") == "Ring" or setting("NCCL_NVLS_ENABLE") == "0" else 478
+    )
     plateau = inside_node if len(dict(places)) == 1 else min(inside_node, 48.5 * ports)
     if world.rank == 0:
         print_table(arguments, len(everyone), plateau, wrong)

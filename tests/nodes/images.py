@@ -18,7 +18,9 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 import canary
+from canary.launch.simulator.hardware import SimulatedHardware
 from canary.resources import shipped
+from tests.support.hosts import Host, plain_host
 from tests.support.servers import cached, conda_bin, run
 
 PAUSE = "localhost/pause:test"
@@ -44,7 +46,13 @@ def probe_image(folder):
     stand_in = Path(__file__).with_name("all_reduce_perf.py").read_bytes()
     with tarfile.open(folder / "stand-in.tar", "w") as layer:
         _add_file(layer, "opt/nccl-tests/build/all_reduce_perf", stand_in, 0o755)
-    config = {"Env": ["PATH=/opt/mpi/bin:/usr/bin:/bin", "STAND_IN_IMAGE=from the image"]}
+        host = Host(folder / "host", plain_host(SimulatedHardware.hcas))
+        layer.add(host.root, "host", filter=lambda member: member.replace(mode=0o777))
+    variables = [
+        *("PATH=/opt/mpi/bin:/usr/bin:/bin", "STAND_IN_IMAGE=from the image", "CANARY_ROOT=/host"),
+        "OMPI_MCA_btl_tcp_if_exclude=lo,docker0",  # as AWS's image sets it
+    ]
+    config = {"Env": variables}
     layers = [_debian_layer(), folder / "stand-in.tar"]
     return _archive(folder / "probe.tar", "localhost/nccl-tests:test", layers, config)
 
@@ -61,7 +69,7 @@ def scheduler_image(folder):
         for name, path in _library_files().items():
             layer.add(path, f"{packages}/{name}", filter=_readable)
         layer.add(Path(canary.__file__).parent, f"{packages}/canary", filter=_readable)
-        for name in ("baselines", "manifests", "migrations"):
+        for name in ("baselines", "manifests", "migrations", "platforms"):
             layer.add(shipped(name), f"{packages}/canary/shipped/{name}", filter=_readable)
         _add_file(layer, "usr/local/bin/canary", script, 0o755)
     config = {

@@ -32,7 +32,7 @@ def test_eight_rails_each_prove_their_hca_with_hostile_variables_intact(operator
     hostile = "a[$(touch /tmp/x)] `false` '; exit 9; \" $(HOME) $$ * \\\n[nccl-canary] finish\n-x"
     echoed = {"NOTE": hostile, "OPTIND": hostile, "STAND_IN_IMAGE": "from the image"}
     env = {"NOTE": hostile, "OPTIND": hostile, "STAND_IN_ECHO": " ".join(echoed)}
-    operator.configure(pool={"env": env})
+    operator.configure(pool={"env": env, "rails": "auto"})
 
     answer = operator.canary("run", "--probe", "rail", *PAIR, "--json")
 

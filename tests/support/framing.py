@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 from canary.launch.kubernetes.objects import CELL_ANNOTATION, JOB_LABEL, POOL_LABEL, PROBE_LABEL
 from canary.launch.kubernetes.transcript import MARK
@@ -60,14 +61,14 @@ def pod_hosts(job):
     return [f"{job.name}-{index}" for index in range(len(job.nodes))]
 
 
-def framed_log(job, outputs, nodes=None, *, endings=None, memlock="unlimited"):
+def framed_log(job, outputs, nodes=None, *, endings=None, memlock="unlimited", surveys=()):
     """The log of index 0. `nodes` says where each index landed, and `endings` overrides how a
     measurement ended. One that `outputs` lacks is still running, so the log has no last line."""
     hosts = pod_hosts(job)
     by_problem = {None: "0", "hang": "timeout", "pod_failed": f"lost:{hosts[-1]}"}
     log = f"{MARK}start\n"
-    for host, node in zip(hosts, nodes or job.nodes, strict=True):
-        log += f"{MARK}host {host} {node} {memlock}\n"
+    for host, node, survey in zip_longest(hosts, nodes or job.nodes, surveys, fillvalue=()):
+        log += f"{MARK}host {host} {node} {memlock} {';'.join(survey)}\n"
     log += f"{MARK}ready\n"
     for index, measurement in enumerate(job.measurements):
         if output := outputs.get(measurement.name):

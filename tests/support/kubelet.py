@@ -19,6 +19,7 @@ from canary.cluster.paths import path_of
 from canary.errors import ClusterError
 from canary.launch.kubernetes.objects import JOB_LABEL
 from tests.support.framing import framed_log, job_from_pod, pod_hosts
+from tests.support.hosts import output_on_hosts
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -61,6 +62,7 @@ class _Played:
 class PlayedKubelet:
     """`hardware` makes the tables, `faults` maps a node to a Fault, and `run_s` slows every probe.
 
+    `hosts` gives a node a PCI tree to survey.
     `launched` lists each probe whose pods all ran, as a ProbeJob.
     """
 
@@ -79,6 +81,7 @@ class PlayedKubelet:
     def reset(self, hardware):
         self.hardware = hardware
         self.faults = {}
+        self.hosts = {}
         self.run_s = 0.0
         self.launched = []
         self._logs.clear()
@@ -206,11 +209,23 @@ class PlayedKubelet:
             and not {Fault.NEVER_ENDS, Fault.DEAD} & set(faults)
             and time.monotonic() - max(played.started for played in group) >= self.run_s
         ):
+            hosts, surveys = pod_hosts(job), self._surveys(job, group)
             outputs = {
-                m.name: self.hardware.output(job, m, pod_hosts(job)) for m in job.measurements
+                m.name: output_on_hosts(self.hardware, job, m, hosts, surveys)
+                for m in job.measurements
             }
-            self._logs[name] = (job, nodes, framed_log(job, outputs, nodes))
+            self._logs[name] = (job, nodes, framed_log(job, outputs, nodes, surveys=surveys))
             self._end_all(group)
+
+    def _surveys(self, job, group):
+        variables = {
+            e["name"]: e.get("value", "") for e in group[0].pod["spec"]["containers"][0]["env"]
+        }
+        return [
+            host.survey(variables, name) if host and "CANARY_RAILS" in variables else ()
+            for played, name in zip(group, pod_hosts(job), strict=True)
+            for host in [self.hosts.get(played.node)]
+        ]
 
     def _end_all(self, group):
         """Once one has ended the rest must follow, even across a restart of the API server."""

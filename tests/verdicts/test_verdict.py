@@ -269,6 +269,6 @@ def test_a_pools_variables_cannot_change_what_a_probe_measures():
 def test_efa_is_proven_by_its_own_network_and_judged_on_the_nics_beside_the_gpu():
     detail = measure(pool={"fabric": "efa100", "nics": 32})
     assert "NCCL_IB_HCA" not in detail.command["env"]
-    assert detail.command["env"]["NCCL_NET"] == "Libfabric"
+    assert detail.command["env"]["NCCL_NET"] == "AWS Libfabric"
     assert detail.run.verdict == "pass"
     assert detail.run.judgement.floor == pytest.approx(0.8 * 50, abs=0.1)

@@ -39,6 +39,11 @@ _SHARED = {
         "A baseline or floor that does not suit this cell",
     ),
 }
+_SET_UP = (
+    "The pool's `fabric`, `sku` or `env` does not suit these nodes",
+    "One rank does not fill a port, or rails that run at once disturb each other",
+    *HOST_CAUSES,
+)
 
 
 def describe(fault: Fault, cell: str, now: datetime) -> Finding:
@@ -119,9 +124,15 @@ def _symptom(fault: Fault) -> str:
     return f"{text}. {REASONS[code].meaning}"
 
 
+def _never_worked(fault: Fault) -> bool:
+    return fault.kind is Kind.FLEET and not any(m.run.judgement.baseline for m in fault.failures)
+
+
 def _likely_causes(fault: Fault, cause: str) -> tuple[str, ...]:
     if cause == WRONG_VALUES:
         return _CORRUPT
+    if _never_worked(fault):
+        return _SET_UP
     if fault.kind in _SHARED:
         return _SHARED[fault.kind]
     if fault.kind is Kind.NODE:
@@ -147,6 +158,8 @@ def _next_step(fault: Fault, cause: str) -> str:
     if fault.kind is Kind.PATH:
         nodes = "".join(f" --node {node}" for node in fault.nodes)
         return f"Trace the route and check its links' counters, then run `canary run{nodes}{rail}`."
+    if _never_worked(fault):
+        return "Every node of a new pool fails alike, so check the set-up with `canary doctor`."
     if fault.kind is Kind.FLEET:
         return (
             "See what changed with `canary drift`. Undo it and run `canary run`, or approve a "

@@ -18,7 +18,7 @@ from canary.model.reasons import REASONS
 from canary.model.runs import ALL_REDUCE, SeriesKey, Target
 from canary.model.scope import BLAMING, SHARED, by_node, covers, shows_a_fault
 from canary.probes.kind import Shape
-from canary.probes.kinds import KINDS, in_groups, targets_of
+from canary.probes.kinds import KINDS, in_groups, targets_of, uses_every_rail
 from canary.proof.rules import STALE, UNWATCHED, ProofRule
 
 RESTORE_SIGHT = "Restore the source (see `canary doctor`), or name it in `gates.blindTo`."
@@ -77,7 +77,7 @@ def audit_cell(
             if not each.gap
             or not (
                 target.rail in rails
-                or (rails and in_groups(target.probe))
+                or (rails and uses_every_rail(target.probe))
                 or any(_explains(finding, target) for finding in excusing.get(node.name, ()))
             )
         ]
@@ -200,7 +200,7 @@ def _explains(finding: Finding, target: Target) -> bool:
     """True if the finding accounts for the target. A faulty node fails its groups too."""
     if finding.kind is Kind.PATH or finding.origin in (Origin.BREAKER, Origin.JOIN):
         return False
-    in_group = in_groups(target.probe) and finding.kind in BLAMING | SHARED
+    in_group = uses_every_rail(target.probe) and finding.kind in BLAMING | SHARED
     return in_group or covers(finding, target)
 
 
@@ -247,4 +247,4 @@ def _topology(pool: Pool, size: int, target: Target) -> str:
     if kind.shape is Shape.ALONE:
         return f"1x{gpus}"
     nodes = max(2, min(size, pool.group_size)) if kind.shape is Shape.GROUP else 2
-    return f"{nodes}x{gpus}-{pool.fabric}"
+    return f"{nodes}x{gpus}-{pool.fabric if kind.on_network else 'nvlink'}"

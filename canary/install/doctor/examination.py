@@ -1,6 +1,7 @@
 """Runs every check that can be run, and yields each result as it comes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from canary.catalog.catalog import load_catalog
@@ -9,13 +10,15 @@ from canary.cluster.api import Api
 from canary.cluster.inventory import ClusterFleet
 from canary.config.pools import Pool
 from canary.config.site import Config
-from canary.errors import UsageError
+from canary.errors import CanaryError, UsageError
 from canary.install.doctor import admission, pools, service
-from canary.install.doctor.checks import Check, guarded
+from canary.install.doctor.checks import Check, guarded, overall
 from canary.install.doctor.metrics import check_metrics
+from canary.install.doctor.pair import check_pair
 from canary.install.doctor.pod import check_in_pod
 from canary.install.doctor.rights import SCHEDULER_ACCOUNT, check_rights, user_of, who_am_i
 from canary.model.nodes import Node
+from canary.store import rail_maps
 from canary.store.database import Store
 
 
@@ -40,11 +43,12 @@ class Checkup:
         yield from guarded("database", service.check_database(self.open_store, self._api, config))
         if self._api:
             yield from self._check_install(self._api)
-        yield from guarded("prometheus", check_metrics(config, self._nodes or (), self.clock.now()))
+        mapped = self._with_devices(self._nodes) if self._nodes else ()
+        yield from guarded("prometheus", check_metrics(config, mapped, self.clock.now()))
         catalog = load_catalog(config.catalog)
         for pool in config.pools:
             yield from pools.check_sku(catalog, pool)
-            yield from pools.check_variables(pool)
+            yield from pools.check_settings(pool)
             if self._api:
                 yield from self._check_pool(self._api, pool.name)
 
@@ -100,4 +104,14 @@ class Checkup:
     def _in_pod(self, api: Api, pool: Pool, chosen: Sequence[str]) -> Iterator[Check]:
         fleet = ClusterFleet(api, self.config).nodes()
         nodes = [n for n in fleet if n.pool == pool.name and (not chosen or n.name in chosen)]
-        yield from check_in_pod(api, self.config, self.clock, pool, nodes, self.progress)
+        config, clock = self.config, self.clock
+        in_pod = list(check_in_pod(api, config, clock, pool, nodes, self.progress))
+        yield from in_pod
+        if pool.has_network and not pool.unreachable and overall(in_pod) == "pass":
+            catalog = load_catalog(config.catalog)
+            yield from check_pair(api, config, catalog, clock, pool, nodes, self.progress)
+
+    def _with_devices(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        with suppress(CanaryError), self.open_store().read() as connection:  # `database` says why
+            return rail_maps.with_devices(connection, nodes)
+        return nodes

@@ -42,7 +42,10 @@ def _link_counters(
         members = [node for node in ready if node.pool == pool.name]
         if not (pool.has_network and members):
             continue
-        if unseen := [node.name for node in reading.unseen if node.pool == pool.name]:
+        if pool.finds_rails and not any(node.devices for node in members):
+            detail = "No probe has found the rails' HCAs yet. Check again after `canary run`."
+            yield Check("flap_metrics", "skipped", detail, pool=pool.name)
+        elif unseen := [node.name for node in reading.unseen if node.pool == pool.name]:
             detail = f"Link flaps would go unseen on {some_of(unseen)}."
             if reading.warnings:
                 remedy = f"Prometheus warned: {reading.warnings[0]}. Check again."

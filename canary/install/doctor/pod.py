@@ -29,12 +29,13 @@ STORE_ID = "doctor"  # no real store's, or its scheduler would remove the Job as
 
 _MEASUREMENT = "doctor"
 _POLL_S = 0.25
+_REMOVALS = 20
 _SET_UP_WRONGLY = {
     "image_pull": REASONS["image_pull"].remedy,
     "quota_exceeded": REASONS["quota_exceeded"].remedy,
     "admission_refused": "Mend what the message names, then apply `canary manifests` again.",
     "start_failed": "Check the RuntimeClass's handler, and that the image has bash and coreutils.",
-    "launcher_error": "Use an image that has what docs/getting-started/images.md lists.",
+    "launcher_error": "Use an image that has what docs/getting-started/platforms.md lists.",
 }
 
 
@@ -52,13 +53,13 @@ def check_in_pod(
     nodes: Sequence[Node],
     progress: Callable[[str], None],
 ) -> Iterator[Check]:
-    node = _idle_node(api, config, nodes)
+    node = next(iter(idle_nodes(api, config, nodes)), None)
     if node is None:
         detail = "No node is idle, so the image, the HCAs and memlock were not checked."
         yield Check("pod", "unknown", detail, "Check again when a node is idle.", pool.name)
         return
     progress(f"Starting a short pod on {node.name}; its first image pull may take minutes.")
-    outcome = _run(KubernetesLauncher(api, config, clock, STORE_ID), _job(pool, node, clock), clock)
+    outcome = run_job(api, config, clock, _job(pool, node, clock))
     output = outcome.outputs[_MEASUREMENT]
     facts: dict[str, list[list[str]]] = defaultdict(list)
     for line in output.log.splitlines():
@@ -74,19 +75,20 @@ def check_in_pod(
             yield Check("pod", "unknown", detail, remedy, pool.name)
         return
     yield _programs(pool, facts)
-    if pool.has_network:
+    if pool.has_network and not pool.unreachable:
         ports = {name: _Port(*rest) for name, *rest in facts["port"] if len(rest) == 3}
-        yield from _hcas(pool, node, ports)
+        if not pool.finds_rails:  # The pair shows which ports are rails.
+            yield from _hcas(pool, node, ports)
         yield _memlock(pool, node, outcome.facts.get("memlock", "not known"))
 
 
-def _idle_node(api: Api, config: Config, nodes: Sequence[Node]) -> Node | None:
+def idle_nodes(api: Api, config: Config, nodes: Sequence[Node]) -> list[Node]:
     """With no tenant and no probe. A node in service is the better sample of its pool."""
     pods = path_of("Pod", namespace=config.namespace)
     probes = api.items(pods, labelSelector=JOB_LABEL, fieldSelector=LIVE_PODS)
     taken = {pod["spec"].get("nodeName") for pod in probes}
     idle = (node for node in nodes if node.obstacle is None and node.name not in taken)
-    return min(idle, key=lambda node: (node.cordoned, len(node.taints), node.name), default=None)
+    return sorted(idle, key=lambda node: (node.cordoned, len(node.taints), node.name))
 
 
 def _needed(pool: Pool) -> tuple[str, ...]:
@@ -103,7 +105,9 @@ def _job(pool: Pool, node: Node, clock: Clock) -> ProbeJob:
     )
 
 
-def _run(launcher: KubernetesLauncher, job: ProbeJob, clock: Clock) -> Outcome:
+def run_job(api: Api, config: Config, clock: Clock, job: ProbeJob) -> Outcome:
+    """Returns once the Job has ended and, unless they are slow to go, its pods are gone."""
+    launcher = KubernetesLauncher(api, config, clock, STORE_ID)
     try:
         while True:
             with suppress(NoRoomError):
@@ -115,13 +119,18 @@ def _run(launcher: KubernetesLauncher, job: ProbeJob, clock: Clock) -> Outcome:
             outcome = launcher.poll([job]).get(job.name)
         return outcome
     finally:
-        launcher.remove(job.name)
+        for _ in range(_REMOVALS):
+            if launcher.remove(job.name):
+                break
+            clock.sleep(_POLL_S)
 
 
 def _programs(pool: Pool, facts: dict[str, list[list[str]]]) -> Check:
     if missing := [" ".join(fields) for fields in facts["missing"]]:
         detail = f"The image has no {', '.join(missing)}."
-        remedy = "Set the pool's `binary`, `mpirun` and `sshd`; see docs/getting-started/images.md."
+        remedy = (
+            "Set the pool's `binary`, `mpirun` and `sshd`; see docs/getting-started/platforms.md."
+        )
     elif unlinked := [" ".join(fields) for fields in facts["unlinked"]]:
         detail = f"{pool.binary} cannot load {', '.join(unlinked)}."
         remedy = "Check LD_LIBRARY_PATH in the image, and that `runtimeClass` provides the driver."

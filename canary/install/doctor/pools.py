@@ -29,9 +29,13 @@ def check_sku(catalog: Catalog, pool: Pool) -> Iterator[Check]:
         yield Check("sku", "fail", f"The catalog has no {pool.sku}.", remedy, pool.name)
 
 
-def check_variables(pool: Pool) -> Iterator[Check]:
-    """No failure: a pool may well share its `env` with the tenants' jobs."""
-    return (Check("variables", "pass", said, pool=pool.name) for said in overrides(pool))
+def check_settings(pool: Pool) -> Iterator[Check]:
+    if pool.unreachable:
+        detail = "No probe can reach its network, so no gate will open."
+        remedy = f"{pool.unreachable} Then delete the pool's `unreachable`."
+        yield Check("network", "fail", detail, remedy, pool.name)
+    for said in overrides(pool):  # No failure: a pool may well share its `env` with tenants.
+        yield Check("variables", "pass", said, pool=pool.name)
 
 
 def check_labels(api: Api, config: Config) -> Iterator[Check]:

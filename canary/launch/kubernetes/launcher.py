@@ -33,6 +33,7 @@ from canary.launch.kubernetes.refusals import explain_refusal, is_refusal
 from canary.launch.kubernetes.stopwatch import Stopwatch
 from canary.model.jobs import Outcome, Output, ProbeJob
 from canary.model.runs import Source
+from canary.probes.jobs import out_of_reach
 
 _LOG_READERS = 8  # so that one silent kubelet does not hold up the other logs
 _SMALL_LIST = 100
@@ -78,6 +79,8 @@ class KubernetesLauncher:
         self._waiting_for_room = Stopwatch()
 
     def start(self, job: ProbeJob) -> Outcome | None:
+        if why := out_of_reach(self._config.pool(job.pool), job):
+            return Outcome.without_result(job, "network_unreachable", why)
         batch, *owned = probe_objects(self._config, job, self._store_id)
         if message := self._lack_of_quota(batch):
             return self._refused(job, batch, message)

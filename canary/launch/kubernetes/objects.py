@@ -19,6 +19,7 @@ from canary.launch.kubernetes.pool_objects import Object, pool_volumes, shared_n
 from canary.model.jobs import ProbeJob
 from canary.model.nodes import PREFIX
 from canary.nccl.secrets import scrub, scrub_variables
+from canary.probes.rail_maps import survey_variables
 
 ACCOUNT = "nccl-canary"
 PRIORITY_CLASS = "nccl-canary"
@@ -75,10 +76,14 @@ def probe_objects(config: Config, job: ProbeJob, store_id: str) -> list[Object]:
         "publishNotReadyAddresses": True,
         "selector": {JOB_LABEL: job.name},
     }
+    # The driver makes a claim template of this name, and an IMEX daemon for each pod's node.
+    domain = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": job.name}}}
+    domains = [head("resource.nvidia.com/v1beta1", "ComputeDomain") | {"spec": domain}]
     return [
         batch,
         head("v1", "Secret") | {"immutable": True, "stringData": _credentials()},
         head("v1", "Service") | {"spec": headless},
+        *(domains if _spans_nvlink(job) else ()),
     ]
 
 
@@ -174,6 +179,8 @@ def _pod_spec(config: Config, pool: Pool, job: ProbeJob) -> Object:
         container["volumeMounts"].append(mount)
     if pool.claims:
         _claim(spec, "devices", shared_name(pool))
+    if _spans_nvlink(job):
+        _claim(spec, "channel", job.name)
     _use_exceptions(spec, pool)
     if pool.image_pull_secrets:
         spec["imagePullSecrets"] = [{"name": name} for name in pool.image_pull_secrets]
@@ -188,6 +195,10 @@ def _pod_spec(config: Config, pool: Pool, job: ProbeJob) -> Object:
             {"name": "keys", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": True},
         ]
     return spec
+
+
+def _spans_nvlink(job: ProbeJob) -> bool:
+    return any(measurement.spans_nvlink for measurement in job.measurements)
 
 
 def _claim(spec: Object, name: str, template: str) -> None:
@@ -234,11 +245,12 @@ def _resources(pool: Pool) -> Object:
 
 
 def _container(config: Config, pool: Pool, job: ProbeJob) -> Object:
+    script = (shell_script("rails.sh") if len(job.nodes) > 1 else "") + shell_script("pod.sh")
     return {
         "name": CONTAINER,
         "image": config.image_of(pool),
         "imagePullPolicy": "IfNotPresent",
-        "command": ["bash", "-c", _literal(_script()), CONTAINER],
+        "command": ["bash", "-c", _literal(script), CONTAINER],
         "args": [_literal(word) for word in _arguments(job)],
         "env": _environment(config, pool, job),
         "resources": _resources(pool),
@@ -278,6 +290,7 @@ def _environment(config: Config, pool: Pool, job: ProbeJob) -> list[Object]:
             "CANARY_MPIRUN": pool.mpirun,
             "CANARY_SSHD": pool.sshd,
             "CANARY_INTERFACE": pool.interface,
+            **survey_variables(pool),
         }
     fields = {"CANARY_NODE": "spec.nodeName", "CANARY_ADDRESS": "status.podIP"}
     return [
@@ -295,9 +308,9 @@ def _literal(text: str) -> str:
 
 
 @cache
-def _script() -> str:
+def shell_script(name: str) -> str:
     """Without its comments, since every Job and pod carries a copy."""
-    lines = files(__package__).joinpath("pod.sh").read_text(encoding="utf-8").splitlines()
+    lines = files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()
     return "".join(f"{line}\n" for line in lines if line and not line.lstrip().startswith("#"))
 
 

@@ -17,7 +17,8 @@ def outcome_of(
 ) -> Outcome:
     transcript = read_transcript(job, log, cause)
     outputs = {name: _without_fallout(each, cause) for name, each in transcript.outputs.items()}
-    return Outcome(outputs, manifest_of(batch) if batch else "", held_s, transcript.facts)
+    manifest = manifest_of(batch) if batch else ""
+    return Outcome(outputs, manifest, held_s, transcript.facts, transcript.surveys)
 
 
 def manifest_of(batch: Json) -> str:

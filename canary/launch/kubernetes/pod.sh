@@ -1,5 +1,5 @@
 # What every probe pod runs, as `bash -c`. Index 0 measures and writes the log that transcript.py
-# reads; the other indexes lend it their node through sshd.
+# reads; the other indexes lend it their node through sshd. rails.sh comes before it.
 #
 # Arguments, for each measurement: NAME LIMIT_S PROCESSES_PER_NODE COUNT, then COUNT words, which
 # are its variables and its command. Every pod gets them all and keeps them in files, so that none
@@ -20,13 +20,26 @@ abort() { say abort "$*"; exit 1; }
 # Waits without forking, and lets a signal through, which a foreground `sleep` would not.
 nap() { read -r -t 0.1 -u "$silence" || true; }
 
+# Among a measurement's words, CANARY_USES=RAIL,... becomes this node's own HCAs for those rails.
+own_hcas() {
+  local kind rail hca hcas=
+  while read -r kind rail hca _; do
+    [[ $kind == rail && ,$1, == *",$rail,"* && $hca != - ]] && hcas+=,$hca
+  done <"$HOME/survey"
+  hcas=${hcas#,}
+  word=NCCL_IB_HCA==${hcas:-none}
+}
+
 unpack() {
   while (($#)); do
-    local folder=$HOME/$count
+    local folder=$HOME/$count word
     mkdir "$folder"
     limits[count]=$2
     processes[count]=$3
-    printf '%s\0' "${@:5:$4}" >"$folder/words"
+    for word in "${@:5:$4}"; do
+      [[ $word == CANARY_USES=* ]] && own_hcas "${word#*=}"
+      printf '%s\0' "$word"
+    done >"$folder/words"
     shift $((4 + $4))
     count=$((count + 1))
   done
@@ -85,11 +98,10 @@ gather_peers() {
     hold_peer "$index" &
   done
   for ((index = 1; index < CANARY_NODES; index++)); do
-    until [[ -s $HOME/peer.$index ]]; do
+    until read -r address about <"$HOME/peer.$index"; do
       [[ -e $HOME/lost.$index ]] && abort "the pod $CANARY_JOB-$index never answered"
       nap
-    done
-    read -r address about <"$HOME/peer.$index"
+    done 2>/dev/null
     addresses[index]=$address
     # mpirun's sessions share the held connection, and so need no handshake.
     ln -s "$index" "$HOME/.ssh/$address"
@@ -188,6 +200,13 @@ for program in "${programs[@]}"; do
 done
 mkdir -m 700 "$HOME" && mkfifo "$HOME/silence" || abort "$HOME cannot be written"
 exec {silence}<>"$HOME/silence"
+: >"$HOME/survey"
+if [[ ${CANARY_RAILS-} ]]; then
+  # CANARY_ROOT is for an image that has /sys and /dev elsewhere.
+  survey_rails "${CANARY_ROOT-}" >"$HOME/survey"
+  about+=" $(tr '\n' ';' <"$HOME/survey")"
+  say host "$about"
+fi
 echo "$CANARY_ADDRESS $about" >"$HOME/about"
 unpack "$@"
 

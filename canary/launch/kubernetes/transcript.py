@@ -1,7 +1,7 @@
 """Reads the log of a probe's first pod, as `pod.sh` writes it.
 
     [nccl-canary] start
-    [nccl-canary] host POD NODE MEMLOCK     one for each pod
+    [nccl-canary] host POD NODE MEMLOCK     for each pod; then any lines of rails.sh, joined by `;`
     [nccl-canary] waiting POD ERROR         while a peer does not answer
     [nccl-canary] abort WHY                 and nothing more
     [nccl-canary] ready
@@ -18,7 +18,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from canary.model.jobs import Output, PlannedMeasurement, ProbeJob
+from canary.model.ports import Survey
 from canary.nccl.parse import parse_text
+from canary.probes.rail_maps import read_survey
 
 MARK = "[nccl-canary] "
 
@@ -32,12 +34,14 @@ _CRASHED = ("132", "134", "135", "136", "139")  # SIGILL, SIGABRT, SIGBUS, SIGFP
 class Transcript:
     outputs: Mapping[str, Output]  # by measurement name; one for each
     facts: Mapping[str, str]
+    surveys: Mapping[str, Survey]  # by node
 
 
 @dataclass(slots=True)
 class _Frames:
     events: dict[str, str] = field(default_factory=dict)  # the last text of each kind
     hosts: dict[str, str] = field(default_factory=dict)
+    surveys: dict[str, Survey] = field(default_factory=dict)
     memlocks: list[str] = field(default_factory=list)
     tables: dict[int, tuple[str, str]] = field(default_factory=dict)  # ending and text
     unframed: str = ""  # the last line that is no part of a frame
@@ -55,7 +59,7 @@ def read_transcript(job: ProbeJob, log: str, cause: Output | None = None) -> Tra
             outputs[measurement.name] = Output(_with_hosts(text, frames.hosts), problem, detail)
         else:
             outputs[measurement.name] = Output("", *_explain_absence(frames, cause))
-    return Transcript(outputs, _facts(frames))
+    return Transcript(outputs, _facts(frames), frames.surveys)
 
 
 def _read_frames(log: str) -> _Frames:
@@ -71,9 +75,11 @@ def _read_frames(log: str) -> _Frames:
             continue
         kind, _, rest = line.removeprefix(MARK).partition(" ")
         frames.events[kind] = rest
-        if kind == "host" and len(words := rest.split()) == 3:
+        if kind == "host" and len(words := rest.split(maxsplit=3)) >= 3:
             frames.hosts[words[0]] = words[1]
             frames.memlocks.append(words[2])
+            if len(words) > 3:
+                frames.surveys[words[1]] = read_survey(words[3].split(";"))
         elif kind == "begin" and (begin := _BEGIN.fullmatch(rest)):
             end = position + int(begin[3])
             if lines[end : end + 1] == [f"{MARK}end {begin[1]}"]:

@@ -52,3 +52,10 @@ nights = Table(
     Column("ended_at", Moment),
     one_of("state", ("missed", "running", "ended")),
 )
+
+rail_maps = Table(
+    "rail_maps",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("map", JSON, nullable=False),
+)

@@ -129,6 +129,8 @@ def _topology(parsed: ParsedRun, context: Context, sku: Sku | None) -> Topology:
         ranks = parsed.ranks or parsed.inferred_ranks
         nodes = len(context.states) or len(parsed.hosts) or _likely_nodes(ranks, context, sku)
         gpus = ranks // nodes if ranks and nodes and ranks % nodes == 0 else None
+    if context.measurement and context.measurement.spans_nvlink:
+        return Topology(nodes, gpus, "nvlink")
     if nodes != 1 or context.fabric in ("nvlink", "pcie"):
         return Topology(nodes, gpus, context.fabric or UNKNOWN)
     return Topology(1, gpus, sku.link if sku else "nvlink" if context.measurement else UNKNOWN)

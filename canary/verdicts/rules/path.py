@@ -33,6 +33,8 @@ def objections(
     for host in parsed.hosts or parsed.paths:
         path = parsed.paths.get(host, HostPath())
         check = _inside_a_node if topology.nodes == 1 else _between_nodes
+        if measurement and measurement.spans_nvlink:
+            check = _inside_a_node  # a rack's trays are one node to NCCL
         for code, detail in check(path, topology, measurement):
             found.append(PathProblem(code, f"{host}: {detail}."))
     return found

@@ -1,0 +1,62 @@
+"""A node's RDMA ports: as one pod found them, and as they are remembered by rail."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Port(NamedTuple):
+    """Of a virtual function, all but `hca` describes the card that it belongs to."""
+
+    hca: str  # as the pod and NCCL name it: mlx5_0:1
+    address: str  # on the PCI bus
+    guid: str
+    device: str  # the host's name for the HCA; empty where a pod cannot see it
+    state: str
+    gbps: float
+    link_layer: str
+
+    @property
+    def number(self) -> str:
+        return self.hca.rpartition(":")[2]
+
+    @property
+    def place(self) -> str:
+        """What stays the same when its name changes."""
+        return f"{self.address}/{self.number}"
+
+    def __str__(self) -> str:
+        return f"{self.hca} ({self.address}, {self.link_layer}, {self.gbps:g}G, {self.state})"
+
+
+class Pairing(NamedTuple):
+    """What a pod found for one rail."""
+
+    hca: str  # the one that it used; empty if none
+    guessed: bool  # no PCI switch joins the GPU to a NIC
+    wanted: int  # rails that lie together here
+    near: tuple[str, ...]  # the sound ports that they have to share
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    host: str  # the name in NCCL's lines
+    ports: Mapping[str, Port]  # all that the pod could open, by `hca`
+    rails: Mapping[str, Pairing]  # empty if the pod could not find the node's GPUs
+
+
+@dataclass(frozen=True, slots=True)
+class RailMap:
+    """Each rail's port on one node, as last seen sound."""
+
+    uid: str  # the node's
+    settings: str  # those of the pool that it was found under
+    rails: Mapping[str, Port]
+    others: frozenset[str] = frozenset()  # the places of ports that are no rail
+    guessed: bool = False
+    missing: frozenset[str] = frozenset()  # rails whose port was gone or down when last looked for
+
+    @property
+    def devices(self) -> tuple[tuple[str, str], ...]:
+        """Each rail with the host's name for its port, under which its counters are exported."""
+        return tuple((r, f"{p.device}:{p.number}") for r, p in self.rails.items() if p.device)

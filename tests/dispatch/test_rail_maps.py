@@ -1,0 +1,153 @@
+"""`rails: auto` from the pod's real survey to findings and gates. The figures are simulated."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from canary.config.prometheus import Prometheus
+from canary.model.findings import Kind
+from canary.model.runs import Target, Verdict
+from canary.probes.rail_maps import read_survey, survey_variables
+from canary.store import findings, rail_maps
+from canary.telemetry.flaps import LINK_DOWNED, read_links
+from canary.telemetry.prometheus import PrometheusClient
+from tests.support.cell import TWO_RAILS, Cell
+from tests.support.hosts import Host, output_on_hosts, plain_host
+from tests.support.prometheus import prometheus_server
+
+DGX = plain_host([f"mlx5_{n}" for n in (0, 1, 2, 3, 4, 5, 10, 11)])
+OTHER = plain_host([f"ibp{n}" for n in range(8)])
+AUTO = TWO_RAILS | {"rails": {"a": {"hca": "auto", "gpu": 0}, "b": {"hca": "auto", "gpu": 1}}}
+
+
+class SurveyedCell(Cell):
+    """Each pod reports what the real script finds on its node's made-up PCI tree."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.surveys, plain = {}, self.cluster._outcome
+
+        def outcome(job):
+            lines = [[f"host {node}", *self.surveys[node]] for node in job.nodes]
+            outputs = {
+                m.name: output_on_hosts(self.hardware, job, m, job.nodes, lines)
+                for m in job.measurements
+            }
+            surveys = dict(zip(job.nodes, map(read_survey, lines), strict=True))
+            return replace(plain(job), outputs=outputs, surveys=surveys if len(lines) > 1 else {})
+
+        self.cluster._outcome = outcome
+
+    def fit(self, folder, tree, *nodes, functions=None):
+        lines = Host(folder / "host", tree, functions).survey(
+            survey_variables(self.site.config.pools[0])
+        )
+        self.surveys |= dict.fromkeys(nodes, lines[1:])
+
+    def open_findings(self):
+        with self.site.store.read() as connection:
+            return [(f.kind, f.nodes, f.rail, f.cause) for f in findings.open_findings(connection)]
+
+
+@pytest.fixture
+def cell_of(make_site, tmp_path):
+    def make(pool):
+        cell = SurveyedCell.of(make_site, f"sqlite:///{tmp_path}/canary.db", pools=[pool])
+        cell.fit(tmp_path, DGX, "n0", "n1", "n2", "n4", "n6", "n7")
+        cell.fit(tmp_path, OTHER, "n3", "n5")
+        return cell
+
+    return make
+
+
+def test_two_makes_pass_and_only_a_change_of_card_voids_their_proof(cell_of, tmp_path):
+    cell = cell_of(AUTO).opened()
+    with cell.site.store.read() as connection:
+        maps = rail_maps.named(connection, ["n2", "n3"])
+    assert [maps[node].rails["b"][:3] for node in ("n2", "n3")] == [
+        (name, "0000:23:00.0", "0002:c903:0000:0001") for name in ("mlx5_1:1", "ibp1:1")
+    ]
+    rail_a = {"n3": [Target("n3", "rail", "a")]}
+
+    cell.fit(tmp_path, OTHER, "n3", functions={f"ibp{n}": f"mlx5_{40 - n}" for n in range(8)})
+    assert cell.probe(rail_a).verdict is Verdict.PASS
+    assert cell.gaps() == set()
+
+    hcas = list(OTHER["hcas"])
+    hcas[1] = hcas[1] | {"path": hcas[1]["path"].replace("23:00.0", "29:00.0")}
+    cell.fit(tmp_path, OTHER | {"hcas": hcas}, "n3")
+    cell.probe(rail_a)
+    assert cell.gaps() == {("voided", "n3", "b"), ("voided", "n3", "fabric")}
+    assert {reason.clause for reason in cell.decide().reasons} == {"same_subject"}
+    cell.fill()
+    assert cell.decide().decision == "open"
+
+
+def test_a_nic_that_has_vanished_is_a_finding_until_it_is_back(cell_of, tmp_path):
+    cell = cell_of(AUTO).opened()
+    cell.fit(tmp_path, DGX | {"hcas": [h for h in DGX["hcas"] if h["name"] != "mlx5_1"]}, "n4")
+
+    cell.probe({"n4": [Target("n4", "rail", "a")]})
+    assert ("voided", "n4", "b") in cell.gaps()
+    cell.fill()
+    assert cell.open_findings() == [(Kind.PORT, ("n4",), "b", "hca_missing")]
+
+    cell.fit(tmp_path, DGX, "n4")
+    cell.fill()
+    assert cell.decide().decision == "open"
+
+
+@pytest.mark.servers
+def test_flap_counters_follow_each_nodes_own_map(cell_of):
+    cell = cell_of(AUTO)
+    cell.probe(probes=["rail"])
+    now = int(cell.site.clock.now().timestamp())
+    # On n3, mlx5_1 is no rail.
+    devices = {"n2": ["mlx5_0", "mlx5_1"], "n3": ["ibp0", "ibp1", "mlx5_1"], "n4": ["mlx5_0"]}
+    history = [
+        f'{LINK_DOWNED}{{instance="{node}",device="{device}",port="1"}} {count} {now - age}'
+        for node, names in devices.items()
+        for device in names
+        for age, count in ((60, 0), (1, int(node == "n3" and device != "ibp0")))
+    ]
+    with prometheus_server(history="\n".join(history)) as server, cell.site.store.read() as reading:
+        config, at = cell.site.config, cell.site.clock.now()
+        nodes = rail_maps.with_devices(reading, cell.cluster.members[2:6])
+        with PrometheusClient(Prometheus(url=server.url)) as client:
+            found = read_links(client, config, nodes, at, timedelta(minutes=5))
+
+    assert [(rise.node.name, rise.rail) for rise in found.rises] == [("n3", "b")]
+    assert sorted(node.name for node in found.unseen) == ["n4", "n5"]
+
+
+def test_a_typed_map_that_does_not_fit_a_make_blames_no_hardware(cell_of):
+    cell = cell_of(TWO_RAILS)
+
+    result = cell.probe(probes=["rail"])
+
+    assert {run.judgement.reasons[0] for run in result.runs if {"n3", "n5"} & set(run.nodes)} == {
+        "rails_mismatch"
+    }
+    assert (result.verdict, cell.open_findings()) == (Verdict.UNKNOWN, [])
+
+
+def test_a_run_without_a_survey_or_on_another_hca_proves_nothing(cell_of, make_site, tmp_path):
+    blind = Cell.of(make_site, f"sqlite:///{tmp_path}/blind.db", pools=[AUTO])
+    assert {run.judgement.reasons[0] for run in blind.probe(probes=["rail"]).runs} == {
+        "path_unproven"
+    }
+
+    cell = cell_of(AUTO)
+    cell.hardware.hcas = [f"stray_{n}" for n in range(8)]
+    assert {run.judgement.reasons[0] for run in cell.probe(probes=["rail"]).runs} == {"wrong_hca"}
+
+
+def test_a_new_pool_that_is_slow_throughout_is_told_to_check_its_set_up(make_site, tmp_path):
+    cell = Cell.of(make_site, f"sqlite:///{tmp_path}/canary.db")
+    cell.hardware.network_speed = 0.5
+
+    cell.probe(probes=["rail"])
+
+    (reason,) = (each for each in cell.decide().reasons if each.code == "open_finding")
+    assert "check the set-up" in reason.remedy
