@@ -168,7 +168,7 @@ class Pool(Settings):
     concurrent_rails: bool = Field(
         default=True, description="Measure a pair's rails at once, except on EFA."
     )
-    group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` or `rack` probe.")
+    group_size: int = Field(default=4, ge=2, description="Nodes in a `fabric` probe.")
     sweeps: Sweeps = Field(default_factory=Sweeps, description="Sizes and iterations.")
 
     @property

@@ -258,7 +258,7 @@ class Matchmaker:
         free = [other for other in eligible(self.free.values()) if not later(other)]
         coming = eligible([*self._running, *self._taken, *filter(later, self.free.values())])
         busy = eligible(self._busy) if self._of(node).patient else []
-        size = min(self._pool.group_size, 1 + len(free) + len(coming) + len(busy))
+        size = min(KINDS[probe].group_size(self._pool), 1 + len(free) + len(coming) + len(busy))
         if size < 2 or len(free) < size - 1:
             return None
 

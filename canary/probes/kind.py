@@ -31,6 +31,7 @@ class ProbeKind:
     likely_causes: tuple[str, ...]  # of a whole node that fails it
     check: str  # what to look at on such a node
     gates_return: Callable[[Pool], bool] = lambda pool: True  # the node gate asks for it
+    group_size: Callable[[Pool], int] = lambda pool: pool.group_size
     on_network: bool = True  # between nodes, it uses the pool's fabric rather than NVLink
     # Only nodes that give the same value can take part in one run.
     partition: Callable[[Node], str] = lambda node: ""

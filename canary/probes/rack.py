@@ -1,4 +1,4 @@
-"""All the GPUs of a few trays of one NVL72 rack, over the NVLink that joins them."""
+"""All the GPUs of two trays of one NVL72 rack, over the NVLink that joins them."""
 
 from canary.config.pools import Pool
 from canary.model.jobs import PlannedMeasurement
@@ -27,7 +27,7 @@ def _measurement(pool: Pool, _rail: str, timeout_s: int) -> PlannedMeasurement:
 KIND = ProbeKind(
     name=RACK,
     shape=Shape.GROUP,
-    title="rack NVLink group",
+    title="rack NVLink run",
     requires="`computeDomain`",
     rails=lambda pool: [""] * pool.compute_domain,
     measurement=_measurement,
@@ -36,6 +36,8 @@ KIND = ProbeKind(
         "The tray or its cable cartridge is badly seated",
     ),
     check="Check `nvidia-smi nvlink --status` on the tray, and its ports on the switch trays.",
+    # Two trays already use every link of each, and have a published figure to be judged by.
+    group_size=lambda pool: 2,
     on_network=False,
     partition=lambda node: node.clique or node.name,
 )

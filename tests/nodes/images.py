@@ -47,7 +47,7 @@ def probe_image(folder):
     with tarfile.open(folder / "stand-in.tar", "w") as layer:
         _add_file(layer, "opt/nccl-tests/build/all_reduce_perf", stand_in, 0o755)
         host = Host(folder / "host", plain_host(SimulatedHardware.hcas))
-        layer.add(host.root, "host", filter=lambda member: member.replace(mode=0o777))
+        layer.add(host.root, "host", filter=_readable)
     variables = [
         *("PATH=/opt/mpi/bin:/usr/bin:/bin", "STAND_IN_IMAGE=from the image", "CANARY_ROOT=/host"),
         "OMPI_MCA_btl_tcp_if_exclude=lo,docker0",  # as AWS's image sets it

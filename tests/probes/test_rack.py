@@ -6,7 +6,7 @@ from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.runs import Verdict
 from tests.support.cell import TWO_RAILS, Cell
 
-POOL = TWO_RAILS | {"sku": "gb200", "gpus": 4, "computeDomain": True, "groupSize": 2}
+POOL = TWO_RAILS | {"sku": "gb200", "gpus": 4, "computeDomain": True}
 
 
 class Racks(SimulatedHardware):
@@ -34,7 +34,7 @@ def two_racks(make_site, tmp_path):
 
 def test_a_slow_tray_is_named_and_closes_the_gate(make_site, tmp_path):
     cell = two_racks(make_site, tmp_path)
-    cell.probe()
+    assert cell.probe().verdict is Verdict.PASS
     cell.approve()
     runs = cell.fill().runs
     assert cell.decide().decision == "open"

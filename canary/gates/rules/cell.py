@@ -246,5 +246,5 @@ def _topology(pool: Pool, size: int, target: Target) -> str:
     gpus = kind.measurement(pool, target.rail, 1).gpus_per_node
     if kind.shape is Shape.ALONE:
         return f"1x{gpus}"
-    nodes = max(2, min(size, pool.group_size)) if kind.shape is Shape.GROUP else 2
+    nodes = max(2, min(size, kind.group_size(pool))) if kind.shape is Shape.GROUP else 2
     return f"{nodes}x{gpus}-{pool.fabric if kind.on_network else 'nvlink'}"
