@@ -1,5 +1,6 @@
 """Keeps a list in a message short, however large the fleet."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -17,3 +18,8 @@ def node_list(nodes: Sequence[str]) -> str:
     if len(nodes) <= _MOST_NODES:
         return ",".join(nodes)
     return f"{','.join(nodes[: _MOST_NODES - 1])} and {len(nodes) - _MOST_NODES + 1} more"
+
+
+def natural(name: str) -> str:
+    """Sorts leaf-2 before leaf-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

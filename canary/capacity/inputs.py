@@ -59,6 +59,13 @@ def gather(
     return inputs
 
 
+def unanswered(inventory: Sequence[Node] | None) -> Inputs:
+    """What is known while Prometheus has yet to answer."""
+    nodes = inventory or ()
+    why = "Prometheus has not answered yet, so the cards' use is unavailable."
+    return Inputs(nodes, doubtful={node.name for node in nodes}, notes=[why])
+
+
 def _read_cards(site: Site, dcgm: Dcgm, inputs: Inputs, window: Window) -> None:
     present = Window(window.end - PRESENT, window.end)
     lately = Window(window.end - site.config.capacity.idle_for, window.end)

@@ -31,12 +31,13 @@ def review(
     cell: str | None = None,
     files: Sequence[Path] = (),
     surveys: Mapping[str, CellSurvey] | None = None,
+    inputs: Inputs | None = None,
 ) -> CapacityReview:
     """With no inventory, the pools are the hosts that DCGM reports, and allocation is unknown.
 
-    `surveys` are those that the caller has made already, by cell.
+    `surveys`, by cell, and `inputs` are those that the caller has already.
     """
-    inputs = gather(site, inventory, cell, files)
+    inputs = inputs or gather(site, inventory, cell, files)
     cells: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node in inputs.nodes:
         cells[node.cell][node.pool].append(node)
@@ -48,9 +49,8 @@ def review(
         gates[name] = decide_cell(site, name, inventory, seen=seen)
         standing = None if inventory is None else _standing(site, seen, nodes, inputs)
         pools += [_pool(site, members[pool], inputs, standing) for pool in sorted(members)]
-    if inventory is None:
-        inputs.notes.append("Without a cluster, allocation is unknown.")
-    return CapacityReview(site.clock.now(), tuple(pools), gates, tuple(inputs.notes))
+    notes = [*inputs.notes, *["Without a cluster, allocation is unknown."] * (inventory is None)]
+    return CapacityReview(site.clock.now(), tuple(pools), gates, tuple(notes))
 
 
 def pool_json(pool: PoolCapacity) -> dict[str, Any]:

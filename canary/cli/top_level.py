@@ -19,6 +19,8 @@ _COMMANDS = {
     "runs": ("runs", "Look through stored runs."),
     "baseline": ("baseline", "Learn, approve and share baselines."),
     "status": ("status", "Show open findings, and each cell's fresh evidence."),
+    "node": ("node", "Show one node's ports, proof and history."),
+    "ticket": ("node", "Pack a finding's evidence for a vendor."),
     "waive": ("status", "Excuse a finding, a node or a port from the gates."),
     "gate": ("gate", "Decide whether a cell may grow, or a node may return."),
     "report": ("drift", "Write the weekly review as one HTML file."),

@@ -59,6 +59,7 @@ class Waiver:
     node: str = ""
     rail: str = ""
     id: int = 0
+    revoked_at: datetime | None = None
 
 
 class EventKind(StrEnum):

@@ -11,8 +11,11 @@ from canary.config.base import format_size
 from canary.drift.rules.timeline import Point, Timeline
 from canary.drift.rules.wording import series_name
 from canary.model.baselines import Baseline
-from canary.model.findings import Event
+from canary.model.findings import Event, EventKind
+from canary.model.runs import Run
 from canary.model.table import Row
+from canary.operations.nodes import PortHistory
+from canary.wording import some_of
 
 Spec: TypeAlias = dict[str, Any]
 
@@ -97,6 +100,51 @@ def over_time(line: Timeline, flaps: Sequence[Event]) -> Spec:
     return {"height": _HEIGHT, "layer": [*layers, *_upgrades(line), *_flaps(line, flaps)]}
 
 
+def of_port(port: PortHistory, events: Sequence[Event]) -> Spec:
+    """Each run of one port against its baseline, with the flaps of its rail."""
+    values = [
+        {"at": rfc3339(run.at), "run": run.id, "busbw": run.judgement.busbw, "verdict": run.verdict}
+        | {"with": some_of(set(run.nodes) - {port.target.node}) or "-"}
+        for run in port.runs
+        if run.key == port.runs[-1].key
+    ]
+    figures = [run.judgement.busbw or 0 for run in port.runs if run.key == port.runs[-1].key]
+    x = _date_axis(port.runs)
+    limits = []
+    if baseline := port.baseline:
+        figures += [baseline.busbw, baseline.limit]
+        limits = [(baseline.busbw, []), (baseline.limit, [6, 3])]
+    scale = {"domain": [min(figures) * 0.98, max(figures) * 1.02]}
+    axis = {"title": None, "tickCount": 4}
+    y = {"field": "busbw", "type": "quantitative", "scale": scale, "axis": axis}
+    verdicts = {"domain": ["pass", "fail", "unknown"]}
+    by_verdict = {"field": "verdict", "legend": None}
+    dots = _layer(
+        values,
+        {"type": "point", "filled": True, "opacity": 1, "size": 34},
+        x=x,
+        y=y,
+        color=by_verdict | {"scale": verdicts | {"range": [_BLUE, _VERMILION, _GREY]}},
+        shape=by_verdict | {"scale": verdicts | {"range": ["circle", "cross", "square"]}},
+        tooltip=[_NIGHT, *({"field": name} for name in ("busbw", "verdict", "with", "run"))],
+    )
+    flaps = [
+        {"at": rfc3339(event.at)}
+        for event in events
+        if event.kind is EventKind.FLAP and event.rail == port.target.rail and event.rail
+        if event.at >= port.runs[0].at
+    ]
+    flap = _mark("point", _VERMILION, shape="triangle-up", filled=True, size=60, y=116)
+    return {
+        "height": 120,
+        "layer": [
+            *(_layer([{"busbw": b}], _mark("rule", _GREY, strokeDash=d), y=y) for b, d in limits),
+            dots,
+            *([_layer(flaps, flap, x=_TIME)] if flaps else []),
+        ],
+    }
+
+
 def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
     values = [
         {"size": row.size_bytes, "label": format_size(row.size_bytes), "figure": name, "GB/s": rate}
@@ -134,7 +182,7 @@ def by_size(rows: Sequence[Row], baseline: Baseline | None) -> Spec:
     }
 
 
-def _date_axis(points: Sequence[Point]) -> Spec:
+def _date_axis(points: Sequence[Point | Run]) -> Spec:
     """A time axis with ticks at whole days only, since finer ones would repeat a date."""
     days = [point.at.replace(hour=0, minute=0, second=0) for point in points]
     span = (max(days) - min(days)).days if days else 0

@@ -1,7 +1,7 @@
 """Gathers what the weekly review shows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,15 +12,19 @@ from canary.errors import ClusterError
 from canary.findings.rules.waiving import waiver_of
 from canary.gates.survey import CellSurvey
 from canary.model.baselines import Baseline
-from canary.model.drift import Drift
+from canary.model.drift import Acknowledgement, Drift
 from canary.model.findings import Event, EventKind, Finding, Waiver
 from canary.model.nodes import Fleet, Node
 from canary.model.runs import RunDetail, Target
+from canary.nccl.secrets import scrub
 from canary.probes.kinds import targets_of
-from canary.report.rules import HeatMap, heat_map, natural
+from canary.report.rules import HeatMap, Tally, heat_map, tally
 from canary.site import Site
 from canary.store import baselines, events, findings, logs, runs, waivers
 from canary.store import drift as stored_drift
+from canary.wording import natural
+
+MOST_TALLIED = 2000
 
 
 class Inventory(NamedTuple):
@@ -87,20 +91,35 @@ def open_findings(site: Site, cell: str | None = None) -> list[tuple[Finding, Wa
     return sorted(found, key=lambda pair: pair[1] is not None)
 
 
+def closed_findings(site: Site, cell: str) -> list[Finding]:
+    """Newest first."""
+    with site.store.read() as connection:
+        return [f for f in reversed(findings.every(connection)) if f.cell == cell and f.closed_at]
+
+
+def acknowledgements(site: Site, cell: str) -> list[Acknowledgement]:
+    """Newest first."""
+    with site.store.read() as connection:
+        return stored_drift.acknowledgements(connection, cell)[::-1]
+
+
+def cell_tally(site: Site, cell: str) -> Tally:
+    with site.store.read() as connection:
+        newest = runs.search(connection, runs.RunFilter(cell), MOST_TALLIED)
+        return tally(newest, baselines.in_force(connection))
+
+
 def cell_heat_map(site: Site, cell: str, inventory: Inventory, seen: CellSurvey) -> HeatMap:
-    """The cell's heat map. With no inventory, a node gets every column seen on its SKU."""
+    """The cell's heat map. With no inventory, a node gets the columns that it was measured on."""
     members = [node for node in inventory.nodes or () if node.cell == cell]
     targets: dict[Node, Sequence[Target]] = {
         node: targets_of(site.config.pool(node.pool), node.name) for node in members
     }
     if not members:
-        records = {name: list(seen.port_histories.records_of(name)) for name in seen.measured}
-        columns = {(r.sku, r.series.probe, r.series.rail) for own in records.values() for r in own}
-        for name, own in records.items():
-            node, skus = Node(name, "", cell), {record.sku for record in own}
+        for name in seen.measured:
+            own = list(seen.port_histories.records_of(name))
             leaf = max((record.leaf for record in own), default="")
-            expected = {Target(name, probe, rail) for sku, probe, rail in columns if sku in skus}
-            targets[replace(node, leaf=leaf)] = sorted(expected)
+            targets[Node(name, "", cell, leaf)] = [record.target for record in own]
     return heat_map(targets, seen.examiner, seen.findings)
 
 
@@ -114,7 +133,8 @@ def run_record(site: Site, run_id: int) -> RunRecord | None:
         for detail in runs.details(connection, [run_id]):
             baseline = baselines.get(connection, detail.run.judgement.baseline_id or 0)
             baseline = baseline or baselines.in_force(connection).get(detail.run.key)
-            return RunRecord(detail, baseline, logs.text_of(connection, detail.log_id))
+            log = logs.text_of(connection, detail.log_id)  # An earlier release knew fewer secrets.
+            return RunRecord(detail, baseline, log and scrub(log))
     return None
 
 

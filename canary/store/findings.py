@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, select, true
 
 from canary.model.findings import Finding, Kind, Origin
 from canary.store.lookup import could_be_id
@@ -27,6 +27,11 @@ def closed_since(
     connection: Connection, since: datetime, cell: str | None = None, origin: Origin | None = None
 ) -> list[Finding]:
     return _select(connection, findings.c.closed_at >= since, cell=cell, origin=origin)
+
+
+def every(connection: Connection) -> list[Finding]:
+    """Open and closed. Pruning keeps them few."""
+    return _select(connection, true())
 
 
 def get(connection: Connection, finding_id: int) -> Finding | None:

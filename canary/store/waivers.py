@@ -1,11 +1,13 @@
 """Reads and writes waivers."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from canary.model.findings import Waiver
+from canary.store.lookup import among
 from canary.store.schema.gates import waivers
 
 
@@ -17,11 +19,18 @@ def add(connection: Connection, waiver: Waiver) -> Waiver:
 
 
 def in_force(connection: Connection, now: datetime) -> list[Waiver]:
-    query = select(waivers).where(waivers.c.expires_at > now, waivers.c.revoked_at.is_(None))
-    return [
-        Waiver(r.owner, r.reason, r.created_at, r.expires_at, r.finding_id, r.node, r.rail, r.id)
-        for r in connection.execute(query.order_by(waivers.c.id))
-    ]
+    return _select(connection, (waivers.c.expires_at > now) & waivers.c.revoked_at.is_(None))
+
+
+def of_node(connection: Connection, node: str, finding_ids: Iterable[int]) -> list[Waiver]:
+    """Also those that have ended."""
+    of_findings = among(connection, waivers.c.finding_id, finding_ids)
+    return _select(connection, (waivers.c.node == node) | of_findings)
+
+
+def _select(connection: Connection, condition: ColumnElement[bool]) -> list[Waiver]:
+    rows = connection.execute(select(waivers).where(condition).order_by(waivers.c.id))
+    return [Waiver(by=row.pop("owner"), **row) for row in map(dict, rows.mappings())]
 
 
 def revoke(connection: Connection, waiver_id: int, now: datetime) -> None:

@@ -9,6 +9,7 @@
     view: { stroke: null },
     axis: {
       labelColor: quiet, titleColor: quiet, titleFontWeight: 400, labelFontSize: 11,
+      labelOverlap: true, labelSeparation: 8,
       gridColor: "#eceef1", domainColor: "#c9ced6", tickColor: "#c9ced6",
     },
     legend: { labelColor: quiet, labelFontSize: 11, labelLimit: 240, offset: 6 },
@@ -16,20 +17,29 @@
   };
   const pages = [...document.querySelectorAll("article")];
 
-  async function draw(page) {
-    for (const source of page.querySelectorAll(".chart > script")) {
-      const holder = source.parentElement;
-      if (!holder) continue;
-      const spec = { ...JSON.parse(source.textContent), width: "container" };
-      spec.autosize = { type: "fit-x", contains: "padding" };
-      source.remove();
-      try {
-        // `ast` interprets expressions, since the page's policy forbids eval.
-        await vegaEmbed(holder, spec, { config, renderer: "svg", actions: false, ast: true });
-      } catch (error) {
-        holder.textContent = `This chart could not be drawn: ${error.message}`;
-        console.error(error);
-      }
+  const views = new WeakMap(), widths = new WeakMap();
+
+  // A hidden box has no width. A chart is drawn, and drawn again, whenever its box has one.
+  const boxes = new ResizeObserver((entries) => {
+    for (const { target: holder } of entries) {
+      const width = holder.clientWidth;
+      if (!width || width === widths.get(holder)) continue;
+      widths.set(holder, width);
+      const view = views.get(holder)?.then((drawn) => drawn?.width(width).runAsync());
+      views.set(holder, view ?? draw(holder, width));
+    }
+  });
+
+  async function draw(holder, width) {
+    const spec = { ...JSON.parse(holder.querySelector("script").textContent), width };
+    spec.autosize = { type: "fit-x", contains: "padding" };
+    try {
+      // `ast` interprets expressions, since the page's policy forbids eval.
+      const options = { config, renderer: "svg", actions: false, ast: true };
+      return (await vegaEmbed(holder, spec, options)).view;
+    } catch (error) {
+      holder.textContent = `This chart could not be drawn: ${error.message}`;
+      console.error(error);
     }
   }
 
@@ -41,9 +51,8 @@
       link.ariaCurrent = (link.hash || link.pathname) === here ? "page" : null;
     }
     scrollTo(0, 0);
-    // Charts measure their container when the window is resized, even while hidden.
-    dispatchEvent(new Event("resize"));
-    draw(shown);
+    document.title = shown.dataset.title;
+    for (const holder of shown.querySelectorAll(".chart")) boxes.observe(holder);
   }
 
   addEventListener("hashchange", show);
