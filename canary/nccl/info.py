@@ -8,12 +8,15 @@ from canary.model.table import HostPath
 from canary.nccl.limits import MAX_HOSTS, too_much
 from canary.nccl.signatures import INFO_OPENINGS, Signs, signatures_of_info
 
+_OF_A_CHANNEL = ("Channel ", "Ring ", "CollNet ")
 # Only messages that begin so are looked at; a verbose log has a million others.
-OPENINGS = (
-    "Channel ", "Ring ", "CollNet ", "Using network ", "comm ", "NCCL version ", "RCCL version ",
-    "NVLS multicast", "cudaDriverVersion", "GPU Direct RDMA Disabled", "RCCL_", *"123456789",
-    *INFO_OPENINGS,
+_OPENINGS = (
+    *_OF_A_CHANNEL, "Using network ", "comm ", "NCCL version ", "RCCL version ",
+    "NVLS multicast", "cudaDriverVersion", "GPU Direct RDMA Disabled", "RCCL_", *INFO_OPENINGS,
+    *(f"{channels} " for channels in range(1, 100)),
 )  # fmt: skip
+# Their first letters: a test that is quick enough for every line.
+FIRST_LETTERS = frozenset(opening[:2] for opening in _OPENINGS)
 VERSION = re.compile(r"[NR]CCL version\W{1,4}(\d{1,3}\.\d{1,3}\.\d{1,3})")
 
 _FACT = re.compile(
@@ -33,6 +36,7 @@ _FACT = re.compile(
     r"|[NR]CCL version\W{1,4}(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})(?:\+(?P<cuda>\S{1,20}))?"
 )
 _HCA = re.compile(r"([\w.+-]+:\d+)/(\w*)")
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 10_000, 500
 _COMMUNICATOR = re.compile(r" comm 0x.*")
 
 
@@ -47,19 +51,24 @@ class Info:
     def __init__(self) -> None:
         self.hosts: defaultdict[str, _Host] = defaultdict(lambda: _Host({}, {}))
         self.signs = Signs()
+        self._read: set[tuple[str, str]] = set()  # a host's ranks repeat each other
         self.nccl_version: str | None = None
         self.variables: dict[str, str] = {}
         self.versions: dict[str, str] = {}
 
     def read(self, host: str, message: str, line: str) -> None:
-        _, via, route = message.partition(" via ")
-        if via:
-            if route in self.hosts[host].routes:
+        if message.startswith(_OF_A_CHANNEL):
+            route = message.partition(" via ")[2]
+            if not route or route in self.hosts[host].routes:
                 return
             self.hosts[host].routes.setdefault(_COMMUNICATOR.sub("", route).strip(), line)
-        elif fact := _FACT.match(message):
-            self._read_fact(host, fact, line)
-        if message.startswith(INFO_OPENINGS):
+        elif (host, message) not in self._read:
+            if len(self._read) > _MOST_REMEMBERED:
+                self._read.clear()
+            if len(message) < _LONGEST_REMEMBERED:
+                self._read.add((host, message))
+            if fact := _FACT.match(message):
+                self._read_fact(host, fact, line)
             for signature in signatures_of_info(message):
                 self.signs.add(signature, line, host)
         if len(self.hosts) > MAX_HOSTS:

@@ -15,7 +15,7 @@ from itertools import chain
 from canary.model.table import ParsedRun
 from canary.nccl.draft import Device, Draft
 from canary.nccl.inference import collective_named
-from canary.nccl.info import OPENINGS, VERSION, Info
+from canary.nccl.info import FIRST_LETTERS, VERSION, Info
 from canary.nccl.json_output import looks_like_json, read_json
 from canary.nccl.limits import MAX_HOSTS, MAX_LINE, MAX_ROWS, MAX_RUNS, too_much
 from canary.nccl.rows import ROW, TYPE_CELL, read_header
@@ -133,12 +133,12 @@ class _Reader:
             if host is None:
                 if TYPE_CELL.search(head) or self._draft.table.open_row:
                     host = self._read_shared_line(head[-_LONGEST_USEFUL_LINE:])
-                elif message.startswith(OPENINGS):
+                elif message[:2] in FIRST_LETTERS:
                     host = speakers[head] = _speaker(head)
                 else:
                     speakers[head] = ""  # nothing is glued to it; its host is not needed yet
                     continue
-            if message.startswith(OPENINGS):
+            if message[:2] in FIRST_LETTERS:
                 if not host:
                     host = speakers[head] = _speaker(head)
                 self._info.read(host, message, line)

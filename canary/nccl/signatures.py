@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _MOST_JOINED = 8
 _MOST_HOSTS = 64
 _SPEAKER = re.compile(r"([^\s:\[\]>]{1,255}):\d+:\d+(?: \[-?\d+\] |:\d+\])|on node (\S{1,255}) ")
 _TEST_GAVE_UP = re.compile("Test (?:NCCL|CUDA|HIP) failure|Test timeout")
+_compiled = cache(re.compile)  # on first use, since most commands read no log
 BEFORE_ANY_RUN = frozenset({"launcher_error", "invalid_usage"})
 
 
@@ -31,7 +33,7 @@ class Signature(NamedTuple):
     """One entry of signatures.yaml, which explains the fields."""
 
     code: str
-    pattern: re.Pattern[str] | None
+    pattern: str
     info: tuple[str, ...]
     reason: str
     rank: Rank
@@ -47,7 +49,7 @@ def _signature(entry: dict[str, Any]) -> Signature:
     reason = entry.get("reason", code if code in REASONS else "")
     return Signature(
         code,
-        re.compile(entry["match"]) if "match" in entry else None,
+        entry.get("match", ""),
         tuple(entry.get("info", ())),
         reason,
         Rank[entry.get("rank", "cause").upper()],
@@ -59,20 +61,29 @@ def _signature(entry: dict[str, Any]) -> Signature:
     )
 
 
-_ALL = tuple(map(_signature, yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())))
-SIGNATURES = {each.code: each for each in reversed(_ALL)}
-INFO_OPENINGS = tuple({opening for each in _ALL for opening in each.info})
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_FILE = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), _LOADER)
+CUES: list[str] = _FILE["cues"]
+ALL = tuple(map(_signature, _FILE["signatures"]))
+SIGNATURES = {each.code: each for each in reversed(ALL)}
+_OF_INFO = [each for each in ALL if each.info]
+INFO_OPENINGS = tuple({opening for each in ALL for opening in each.info})
 
 
 def signature_of(line: str) -> Signature | None:
-    return next((each for each in _ALL if each.pattern and each.pattern.search(line)), None)
+    if not any(map(line.lower().__contains__, CUES)):
+        return None
+    return next(
+        (each for each in ALL if each.pattern and _compiled(each.pattern).search(line)), None
+    )
 
 
-def signatures_of_info(message: str) -> Iterator[Signature]:
+def signatures_of_info(message: str) -> list[Signature]:
     """INFO lines tell of much that NCCL then works around, so only those meant for them count."""
-    for each in _ALL:
-        if message.startswith(each.info) and each.pattern and each.pattern.search(message):
-            yield each
+    if not message.startswith(INFO_OPENINGS):
+        return []
+    meant = (each for each in _OF_INFO if message.startswith(each.info))
+    return [each for each in meant if _compiled(each.pattern).search(message)]
 
 
 def host_of(line: str) -> str:

@@ -15,6 +15,13 @@
 #   joins    true if further lines of the kind add to the evidence
 #   summary, remedy   by default the reason's. An inference begins with "Likely"
 
+# A line that is not INFO is matched only if it holds one of these, in any case. That keeps it quick.
+cues: [fail, err, warn, 'not ', 'got ', unable, invalid, signal, fault, sigsegv, sigbus, kill, core dumped,
+  out of memory, timeout, connect, async, gid table, merg, net/, disabled, nvls, sharp, collnet, mismatches,
+  'usage:', duplicate, same gpu, mca variable, has lost, denied, as root, no such file]
+
+signatures:
+
 # InfiniBand and RoCE
 - code: ib_protection_error
   match: 'Got (?:completion|CQE).{0,300}(?:(?<!vendor )(?:error |status=)4\b|LOC_PROT_ERR)'
@@ -116,7 +123,7 @@
 
 # Checks. Upstream's own are read with the table; these are the words of forks and wrappers.
 - code: wrong_values
-  match: '[a-z] *: *\d+ +FAILED|[Mm]ismatches *[:=] *[1-9]|(?i:correctness|bitwise|data (?:check|validation))[^:]{0,40}\W{1,20}(?i:fail)|# .{0,60}(?i:(?:validation|verification).{0,40}\bfail)'
+  match: '[a-z] *: *\d+ +FAILED|(?i:mismatches) *[:=] *[1-9]|(?i:correctness|bitwise|data (?:check|validation))[^:]{0,40}\W{1,20}(?i:fail)|# .{0,60}(?i:(?:validation|verification).{0,40}\bfail)'
 - code: check_failed
   when: voids
   match: '^(?!.*Out of bounds).*(?:\bFAILED\W{0,3}$|# .*\bFAIL(?:ED)?\b)'

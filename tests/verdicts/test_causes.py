@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 import canary
+from canary.nccl.signatures import ALL, CUES
 from tests.support.tables import GIB, Log
 
 PAIR = Log(hosts=("n1", "n2"), busbw=465)
@@ -176,6 +178,15 @@ def test_the_first_specific_error_outranks_its_fallout(line, code, verdict, advi
     assert advice in run.causes[0].remedy
     alone = explained(written(PAIR, then=[line], rows=False))
     assert "hang" not in alone.judgement.reasons
+
+
+def test_every_way_to_match_a_signature_holds_a_cue():
+    for signature in (each for each in ALL if each.pattern and not each.info):
+        depth, ways = 0, [""]
+        for piece in re.findall(r"\\.|.", signature.pattern):
+            depth += (piece == "(") - (piece == ")")
+            ways[-1:] = [ways[-1], ""] if (piece, depth) == ("|", 0) else [ways[-1] + piece[-1]]
+        assert [way for way in ways if not any(cue in way.lower() for cue in CUES)] == []
 
 
 def test_an_unknown_error_shows_its_first_warning():
