@@ -28,6 +28,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # A node's Events belong to no namespace of ours.
   - apiGroups: [""]
     resources: [events]

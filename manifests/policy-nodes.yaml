@@ -1,4 +1,4 @@
-# Narrows the scheduler's right to patch nodes. It applies to nobody else.
+# Narrows the right to patch nodes, for the scheduler and for the CronJob that lifts overdue holds.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -15,7 +15,8 @@ spec:
     # In any namespace, so that an overlay which moves the install cannot escape the policy.
     - name: the-scheduler
       expression: >-
-        request.userInfo.username.matches('^system:serviceaccount:[^:]+:nccl-canary-scheduler$')
+        request.userInfo.username.matches(
+        '^system:serviceaccount:[^:]+:nccl-canary-(scheduler|release)$')
   variables:
     # The first two are settings.
     - name: pools
@@ -49,8 +50,19 @@ spec:
     - name: specs
       expression: >-
         [[dyn(oldObject.spec), dyn(object.spec)], [dyn(object.spec), dyn(oldObject.spec)]]
+    # A hold may be given back even on a node that has left its pool.
+    - name: onlyReleases
+      expression: >-
+        size(variables.added) == 0 && size(variables.removed) > 0 &&
+        variables.removed.all(taint, taint.key == 'nccl-canary/turn') &&
+        variables.labelsAndAnnotations.all(pair, pair[0] == pair[1]) &&
+        object.spec.?unschedulable == oldObject.spec.?unschedulable
   validations:
-    - expression: variables.inPool
+    - expression: >-
+        variables.onlyReleases || !request.userInfo.username.endsWith(':nccl-canary-release')
+      reason: Forbidden
+      message: This account may only lift the taint nccl-canary/turn.
+    - expression: variables.inPool || variables.onlyReleases
       reason: Forbidden
       message: >-
         The scheduler may change only the nodes of its pools. After changing `pools`,
@@ -62,10 +74,16 @@ spec:
       message: The scheduler may change only labels and annotations that begin with nccl-canary/.
     - expression: >-
         (variables.added + variables.removed).all(taint,
-        taint.key.startsWith('nccl-canary/') || taint.key == variables.startupTaint)
+        taint.key in ['nccl-canary/fault', 'nccl-canary/quarantine', 'nccl-canary/turn'] ||
+        taint.key == variables.startupTaint)
       reason: Forbidden
       message: >-
-        The scheduler may change only taints that begin with nccl-canary/, and the start-up taint.
+        The scheduler may change only taints of its own: fault, quarantine, turn and start-up.
+    - expression: >-
+        variables.added.all(taint, taint.key != 'nccl-canary/turn' ||
+        taint.?value.orValue('').matches('^[0-9]{10}$'))
+      reason: Forbidden
+      message: The taint nccl-canary/turn must have its deadline as its value, in Unix seconds.
     - expression: variables.added.all(taint, taint.effect != 'NoExecute')
       reason: Forbidden
       message: The scheduler may add no NoExecute taint, which would evict tenants.

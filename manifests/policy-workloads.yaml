@@ -58,11 +58,22 @@ spec:
         variables.isJob ? object.metadata.name :
         object.metadata.?labels[?'batch.kubernetes.io/job-name'].orValue('')
   validations:
-    - expression: variables.account in ['nccl-canary', 'nccl-canary-scheduler']
+    - expression: >-
+        variables.account in ['nccl-canary', 'nccl-canary-scheduler', 'nccl-canary-release']
       reason: Forbidden
       message: Only the service accounts nccl-canary and nccl-canary-scheduler may run here.
+    # The CronJob that lifts overdue holds. Its one volume is the token that Kubernetes adds.
     - expression: >-
-        variables.isProbe ? variables.role != 'nccl-canary-scheduler' :
+        variables.account != 'nccl-canary-release' || variables.role == 'nccl-canary-release' &&
+        !(variables.isJob && has(variables.spec.priorityClassName)) && variables.containers.all(c,
+        c.?command.orValue([]) == ['canary', 'release', '--overdue'] && !has(c.args) &&
+        !has(c.env) && !has(c.envFrom) && !has(c.lifecycle)) &&
+        variables.spec.?volumes.orValue([]).all(v, !variables.isJob && has(v.projected))
+      reason: Forbidden
+      message: nccl-canary-release may only run `canary release --overdue`, with no volume.
+    - expression: >-
+        variables.isProbe ? !(variables.role in ['nccl-canary-scheduler', 'nccl-canary-release']) :
+        variables.account == 'nccl-canary-release' ||
         !variables.isJob && variables.role == 'nccl-canary-scheduler' &&
         variables.owners.exists(owner, owner.kind == 'ReplicaSet')
       reason: Forbidden

@@ -42,6 +42,9 @@ spec:
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      # Every node that it could run on may be held.
+      tolerations:
+        - {key: nccl-canary/turn, operator: Exists, effect: NoSchedule}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

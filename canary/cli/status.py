@@ -10,6 +10,7 @@ from canary.cli.command import command
 from canary.cli.output import print_table, say, warn
 from canary.cli.run_output import print_finding
 from canary.cli.session import Session
+from canary.cluster.control import KubernetesControl
 from canary.cluster.errors import NoClusterError
 from canary.errors import ClusterError, UsageError
 from canary.findings import waivers
@@ -17,7 +18,8 @@ from canary.findings.rules.waiving import describe
 from canary.gates import scheduler_state
 from canary.operations.status import Status
 from canary.operations.status import status as read_status
-from canary.wording import node_list
+from canary.turns import taints
+from canary.wording import node_list, some_of
 
 _MOST_LINES = 10
 
@@ -82,6 +84,11 @@ def pause(
     """Launch no probe until `canary resume`. Running ones finish, and requests keep waiting."""
     _require_the_clusters_store(session)
     paused = scheduler_state.pause(session.site, by or options.login(), reason)
+    if session.config.access.mode == "turn":  # The scheduler does so too, if it is alive.
+        try:
+            taints.release(KubernetesControl(session.api, session.config))
+        except ClusterError as error:
+            warn(f"warning: the holds for turns may not be lifted yet: {error.cause}")
     session.report(
         {"paused": True, **paused}, lambda: say("Probing is paused until `canary resume`.")
     )
@@ -98,6 +105,22 @@ def resume(session: Session) -> None:
     )
 
 
+@command(app, "release")
+def release(
+    session: Session,
+    overdue: Annotated[
+        bool, typer.Option("--overdue", help="Only those that are past their deadline.")
+    ] = False,
+) -> None:
+    """Give back the nodes that are held for a turn. It needs no store and no configuration.
+
+    A running scheduler takes them again, unless it is paused.
+    """
+    control = KubernetesControl(session.api, session.config)
+    nodes = taints.release(control, session.clock.now() if overdue else None)
+    session.report({"released": nodes}, lambda: say(f"Released {some_of(nodes) or 'no node'}."))
+
+
 def _require_the_clusters_store(session: Session) -> None:
     """Refuses another store, where a pause would seem to work and stop nothing.
 
@@ -111,6 +134,29 @@ def _require_the_clusters_store(session: Session) -> None:
         warn(f"warning: cannot tell whether this is the scheduler's store: {error.cause}")
 
 
+def _print_access(status: Status) -> None:
+    shares = {each.cell: each.covered / each.nodes for each in status.cells}
+    if status.turns:
+        say()
+        print_table(
+            ("CELL", "PROVEN", "HELD", "GPU-HOURS TODAY", "WAITING FOR A TURN"),
+            (
+                (
+                    each.cell,
+                    f"{shares[each.cell]:.0%}",
+                    len(each.held),
+                    f"{each.gpu_seconds_today / 3600:.2f} of {each.budget_gpu_seconds / 3600:.2f}",
+                    node_list(each.waiting),
+                )
+                for each in status.turns
+            ),
+        )
+    if overdue := [name for each in status.turns for name in each.overdue]:
+        say(f"\nThe hold on {some_of(overdue)} is overdue. Run `canary release --overdue`.")
+    for notice in status.notices:
+        say(f"\n{notice.said} {notice.remedy}")
+
+
 def _print_status(status: Status) -> None:
     if status.cells:
         headers = ("CELL", "NODES", "COVERED", "FAILING", "STALE", "UNTESTED", "BUSY")
@@ -119,6 +165,7 @@ def _print_status(status: Status) -> None:
             say("With no cluster to ask, this counts only the nodes and probes in the store.")
     else:
         say("Nothing has been measured. Start with `canary run` or `canary ingest`.")
+    _print_access(status)
     for finding in status.findings:
         say()
         print_finding(finding)

@@ -31,6 +31,7 @@ _COMMANDS = {
     "serve": ("serve", "Run the scheduler."),
     "pause": ("status", "Launch no probe until `canary resume`."),
     "resume": ("status", "Launch probes again."),
+    "release": ("status", "Give back the nodes that are held for a turn."),
     "db": ("db", "Upgrade, back up, prune and export the store."),
 }
 

@@ -15,7 +15,7 @@ import urllib3
 from kubernetes.client.rest import RESTClientObject
 from pydantic_core import from_json
 
-from canary.cluster.credentials import load_credentials
+from canary.cluster.credentials import Credentials, load_credentials
 from canary.cluster.errors import NotFoundError, UnreachableError, api_error
 from canary.cluster.paths import path_of
 from canary.version import __version__
@@ -37,12 +37,10 @@ _PATCH_TYPES = {
 class Api:
     """Safe to share between threads. Other keywords go in the query, as `labelSelector="a=b"`."""
 
-    def __init__(self, configuration: Any, context: str | None = None) -> None:
+    def __init__(self, credentials: Credentials, context: str | None = None) -> None:
         self.context = context  # as given with --context
-        self.server: str = configuration.host
-        self._configuration = configuration
-        configuration.connection_pool_maxsize = 16
-        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        self.server: str = credentials.configuration.host
+        self._credentials, self._pool = credentials, _pool_for(credentials)
 
     def get(self, path: str, **query: object) -> Json:
         return self._json("GET", path, query)
@@ -165,13 +163,11 @@ class Api:
             else:
                 raise api_error(response.status, message)
 
-    def _headers(self, content_type: str) -> dict[str, str]:
-        headers = {
-            "Accept": "application/json, */*",
-            "Content-Type": content_type,
-            "User-Agent": f"nccl-canary/{__version__}",
-        }
-        for setting in self._configuration.auth_settings().values():
+    def _headers(self, content_type: str) -> urllib3.HTTPHeaderDict:
+        headers = urllib3.HTTPHeaderDict(self._credentials.impersonation)
+        headers["Accept"], headers["Content-Type"] = "application/json, */*", content_type
+        headers["User-Agent"] = f"nccl-canary/{__version__}"
+        for setting in self._credentials.configuration.auth_settings().values():
             if setting["value"]:
                 headers[setting["key"]] = setting["value"].strip()
         return headers
@@ -179,10 +175,9 @@ class Api:
     def _renew_credentials(self) -> bool:
         """True if they were loaded again. A token may be replaced before it expires."""
         renewed = load_credentials(self.context)
-        if renewed.host != self.server:  # the kubeconfig now points to another cluster
+        if renewed.configuration.host != self.server:  # the kubeconfig names another cluster
             return False
-        self._configuration = renewed
-        self._pool = RESTClientObject(renewed).pool_manager
+        self._credentials, self._pool = renewed, _pool_for(renewed)
         return True
 
     @contextmanager
@@ -200,6 +195,15 @@ class Api:
 def connect(context: str | None = None) -> Api:
     """Sends no request. Raises NoClusterError where nothing names a cluster."""
     return Api(load_credentials(context), context)
+
+
+def _pool_for(credentials: Credentials) -> urllib3.PoolManager:
+    credentials.configuration.connection_pool_maxsize = 16
+    pool: urllib3.PoolManager = RESTClientObject(credentials.configuration).pool_manager
+    if credentials.tls:
+        files = dict.fromkeys(("ca_certs", "cert_file", "key_file"))
+        pool.connection_pool_kw |= {"ssl_context": credentials.tls, **files}
+    return pool
 
 
 def _parse(data: bytes) -> Json:

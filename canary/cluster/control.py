@@ -16,8 +16,8 @@ from canary.cluster.nodes import read_node
 from canary.cluster.paths import path_of
 from canary.config.site import Config
 from canary.errors import ClusterError
-from canary.model.control import Drained, LiveNode, Marks
-from canary.model.nodes import FAULT_TAINT, PREFIX
+from canary.model.control import Drained, LiveNode, Marks, turn_deadline
+from canary.model.nodes import FAULT_TAINT, PREFIX, QUARANTINE_TAINT, TURN_TAINT
 from canary.model.runs import Source
 from canary.model.silicon import QUARANTINE
 
@@ -62,6 +62,10 @@ class KubernetesControl:
     def quarantined(self) -> Sequence[LiveNode]:
         return list(map(self._live, self._api.items(path_of("Node"), labelSelector=QUARANTINE)))
 
+    def held_for_turns(self) -> Sequence[LiveNode]:
+        nodes = map(self._live, self._api.items(path_of("Node")))
+        return [node for node in nodes if node.marks.turn]
+
     def post_event(self, node: LiveNode, reason: str, message: str, warning: bool = False) -> None:
         now = rfc3339(datetime.now(UTC))
         about = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
@@ -88,13 +92,15 @@ class KubernetesControl:
         metadata, spec = raw["metadata"], raw.get("spec", {})
         notes = metadata.get("annotations", {})
         taints = {taint["key"]: taint for taint in spec.get("taints", ())}
+        holds = {FAULT_TAINT, QUARANTINE_TAINT, self._config.join.startup_taint}
         marks = Marks(
             notes.get(VERDICT),
             notes.get(REASON),
-            frozenset(taints.keys() & {FAULT_TAINT, self._config.join.startup_taint}),
+            frozenset(taints.keys() & holds),
             spec.get("unschedulable", False),
             notes.get(QUARANTINE, "") if QUARANTINE in metadata.get("labels", {}) else None,
             notes.get(PASSED_CORDON),
+            turn_deadline(taints[TURN_TAINT].get("value", "")) if TURN_TAINT in taints else None,
         )
         # Kubernetes dates each cordon on its taint, unless the node registered with it.
         cordon = (taints[_CORDON].get("timeAdded") or "registration") if _CORDON in taints else None
@@ -120,10 +126,16 @@ def _patch(raw: Json, has: Marks, wanted: Marks) -> Json:
         metadata["labels"] = {QUARANTINE: None if wanted.quarantine is None else "true"}
     if has.cordoned != wanted.cordoned:
         spec["unschedulable"] = wanted.cordoned
-    if has.holds != wanted.holds:
-        lifted, added = has.holds - wanted.holds, sorted(wanted.holds - has.holds)
+    lifted, added = (
+        has.holds - wanted.holds,
+        dict.fromkeys(sorted(wanted.holds - has.holds), "true"),
+    )
+    if has.turn != wanted.turn:
+        lifted |= {TURN_TAINT}
+        added |= {TURN_TAINT: str(int(wanted.turn.timestamp()))} if wanted.turn else {}
+    if lifted or added:
         spec["taints"] = [
             *(t for t in raw.get("spec", {}).get("taints", ()) if t["key"] not in lifted),
-            *({"key": key, "value": "true", "effect": "NoSchedule"} for key in added),
+            *({"key": key, "value": value, "effect": "NoSchedule"} for key, value in added.items()),
         ]
     return {"metadata": metadata, "spec": spec}

@@ -8,14 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from canary.cluster.api import Api, Json
 from canary.cluster.nodes import node_selector, read_node
 from canary.cluster.paths import path_of
-from canary.cluster.tenants import (
-    LIVE_PODS,
-    Holding,
-    claim_holdings,
-    claims_path,
-    pod_holdings,
-    with_tenants,
-)
+from canary.cluster.tenants import LIVE_PODS, OPTIONAL_APIS, Holding, pod_holdings, with_tenants
 from canary.config.site import Config
 from canary.model.nodes import Node
 
@@ -52,9 +45,9 @@ class ClusterFleet:
     def _holdings(self, nodes: Sequence[Node]) -> Iterator[Holding]:
         for pod in self._pods(nodes):
             yield from pod_holdings(self._config, pod)
-        if claims := claims_path(self._api):
-            for claim in self._api.items(claims):
-                yield from claim_holdings(self._config, claim)
+        for kind in OPTIONAL_APIS.values():
+            for raw in self._api.items(path) if (path := kind.path(self._api)) else ():
+                yield from kind.holdings(self._config, raw)
 
     def _pods(self, nodes: Sequence[Node]) -> Iterator[Json]:
         pages = self._api.pages(path_of("Pod"), fieldSelector=LIVE_PODS)

@@ -19,9 +19,13 @@ CLIQUE = "nvidia.com/gpu.clique"
 
 _PRODUCT = "nvidia.com/gpu.product"
 _SHARED_SUFFIX = re.compile(r"(-MIG-.+?)?(-SHARED)?$")
-_READY_LABELS = {
-    "nvidia.com/gpu-driver-upgrade-state": "upgrade-done",
-    "network.nvidia.com/operator.mofed.wait": "false",
+# Before an upgrade's first step and after its last, the node works.
+_NOT_UPGRADING = ("", "upgrade-required", "uncordon-required", "upgrade-done")
+# Each with the driver that it tells of, and the values at which that driver is in place.
+_DRIVER_LABELS = {
+    "nvidia.com/ofed-driver-upgrade-state": ("nic", _NOT_UPGRADING),
+    "network.nvidia.com/operator.mofed.wait": ("nic", ("", "false")),
+    "nvidia.com/gpu-driver-upgrade-state": ("gpu", _NOT_UPGRADING),
 }
 _UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -97,6 +101,9 @@ def read_node(config: Config, raw: Json) -> Node | None:
         obstacle_detail=detail,
         quarantined=QUARANTINE in labels,
         provider_id=spec.get("providerID", ""),
+        upgrading=_DRIVER_LABELS[label][0] if (label := _upgrade_label(labels)) else "",
+        awaits_uncordon=config.install.uncordon_gate
+        and "uncordon-required" in map(labels.get, _DRIVER_LABELS),
     )
 
 
@@ -110,10 +117,14 @@ def _unready(raw: Json, labels: Mapping[str, str], taints: tuple[Taint, ...]) ->
         return "not_ready", "It is being deleted."
     if not is_ready(raw) or any(taint.key in _UNREADY_TAINTS for taint in taints):
         return "not_ready", "Its kubelet does not report Ready."
-    for label, done in _READY_LABELS.items():
-        if (labels.get(label) or done) != done:
-            return "not_ready", f"Its label {label} is {labels[label]}, not {done}."
+    if label := _upgrade_label(labels):
+        return "not_ready", f"An operator is at work on it: its label {label} is {labels[label]}."
     return None
+
+
+def _upgrade_label(labels: Mapping[str, str]) -> str | None:
+    waiting = (key for key, (_, fine) in _DRIVER_LABELS.items() if labels.get(key, "") not in fine)
+    return next(waiting, None)
 
 
 def _sharing(

@@ -1,7 +1,9 @@
-"""Who holds GPUs on which node, from Pod and ResourceClaim objects."""
+"""Who holds GPUs on which node, from Pod, ResourceClaim and Kueue's Workload objects."""
 
+import re
+import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,13 +15,31 @@ from canary.model.nodes import PREFIX, Node
 
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 
+# Shares of a GPU under another name: Volcano's, HAMi's, Koordinator's, Alibaba's and Tencent's.
+_SHARE = re.compile(r"/(v?gpu([-.]?(number|mem|core|count|shared).*)?|vcuda-.*)$")
+# Labels and annotations that name a gang: Kueue's, Volcano's, KAI's, and those of job controllers.
+_GANG_KEYS = (
+    "kueue.x-k8s.io/workload",
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.k8s.io/group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group-name",
+    "jobset.sigs.k8s.io/jobset-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "training.kubeflow.org/job-name",
+    "ray.io/cluster",
+)
+
 
 class Holding(NamedTuple):
     """GPUs held on a node. It names no tenant, to keep names out of the store and the logs."""
 
     node: str
     gpus: int
-    nominated: bool = False  # still pending, while the scheduler clears the node for it
+    nominated: bool = False  # promised to a tenant whose pod may not be there yet
+    gang: str = ""  # a checksum that the pods of one job share
+    slurm: bool = False
+    pinned: bool = False
 
 
 def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
@@ -31,15 +51,10 @@ def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
     )
     if not node or ours or status.get("phase") in ("Succeeded", "Failed"):
         return ()
-    # Init containers run one at a time before the rest, except for sidecars, which stay.
-    staying = peak = 0
-    for container in spec.get("initContainers", ()):
-        gpus = _container_gpus(config, container)
-        peak = max(peak, staying + gpus)
-        if container.get("restartPolicy") == "Always":
-            staying += gpus
-    gpus = max(peak, staying + sum(_container_gpus(config, each) for each in spec["containers"]))
-    return (Holding(node, gpus, nominated=not spec.get("nodeName")),) if gpus else ()
+    if not (gpus := _pod_gpus(config, spec) or int(_takes_gpus_unasked(pod))):
+        return ()
+    slurm = any(container["name"] == "slurmd" for container in spec["containers"])
+    return (Holding(node, gpus, not spec.get("nodeName"), _gang(metadata), slurm),)
 
 
 def claim_holdings(config: Config, claim: Json) -> tuple[Holding, ...]:
@@ -65,10 +80,38 @@ def claim_holdings(config: Config, claim: Json) -> tuple[Holding, ...]:
     return tuple(Holding(node, gpus) for node, gpus in devices.items())
 
 
-def claims_path(api: Api) -> str | None:
-    """Where this cluster lists ResourceClaims, or None if it has no DRA."""
-    group = api.find("/apis/resource.k8s.io")
-    return f"/apis/{group['preferredVersion']['groupVersion']}/resourceclaims" if group else None
+def workload_holdings(config: Config, workload: Json) -> tuple[Holding, ...]:
+    """The nodes that Kueue's topology-aware scheduling has assigned to an unfinished workload."""
+    status = workload.get("status", {})
+    if workload["metadata"]["namespace"] == config.namespace or any(
+        each["type"] == "Finished" and each["status"] == "True"
+        for each in status.get("conditions", ())
+    ):
+        return ()
+    specs = {each["name"]: each["template"]["spec"] for each in workload["spec"]["podSets"]}
+    return tuple(
+        Holding(node, _pod_gpus(config, specs[pods["name"]]), nominated=True, pinned=True)
+        for pods in status.get("admission", {}).get("podSetAssignments", ())
+        for node in _assigned_hosts(pods.get("topologyAssignment", {}))
+    )
+
+
+class OptionalApi(NamedTuple):
+    """Objects that hold GPUs, in an API that a cluster may lack."""
+
+    group: str
+    plural: str
+    holdings: Callable[[Config, Json], tuple[Holding, ...]]
+
+    def path(self, api: Api) -> str | None:
+        found = api.find(f"/apis/{self.group}")
+        return f"/apis/{found['preferredVersion']['groupVersion']}/{self.plural}" if found else None
+
+
+OPTIONAL_APIS = {
+    "claims": OptionalApi("resource.k8s.io", "resourceclaims", claim_holdings),
+    "workloads": OptionalApi("kueue.x-k8s.io", "workloads", workload_holdings),
+}
 
 
 def with_tenants(node: Node, holdings: Iterable[Holding]) -> Node:
@@ -76,22 +119,74 @@ def with_tenants(node: Node, holdings: Iterable[Holding]) -> Node:
     held = list(holdings)
     if not held:
         return node
-    allocated = min(node.gpus, sum(each.gpus for each in held if not each.nominated))
-    if node.obstacle:
-        return replace(node, gpus_allocated=allocated)
-    detail = (
-        f"Tenants hold {allocated} of its {node.gpus} GPUs."
-        if allocated
-        else "A pending tenant has been promised the node."
+    bound = [each for each in held if not each.nominated]
+    gangs = {each.gang for each in bound}
+    node = replace(
+        node,
+        gpus_allocated=min(node.gpus, sum(each.gpus for each in bound)),
+        gang=gangs.pop() if len(gangs) == 1 else "",
+        slurm=any(each.slurm for each in held),
+        pinned=any(each.pinned for each in held),
     )
-    return replace(node, gpus_allocated=allocated, obstacle="busy", obstacle_detail=detail)
+    if node.obstacle or not any(each.gpus for each in held):
+        return node
+    if node.slurm:
+        detail = "A Slurm worker's pod holds its GPUs, even while Slurm has the node idle."
+    elif bound:
+        detail = f"Tenants hold {node.gpus_allocated} of its {node.gpus} GPUs."
+    else:
+        detail = "A pending tenant has been promised the node."
+    return replace(node, obstacle="busy", obstacle_detail=detail)
+
+
+def _pod_gpus(config: Config, spec: Json) -> int:
+    # Init containers run one at a time before the rest, except for sidecars, which stay.
+    staying = peak = 0
+    for container in spec.get("initContainers", ()):
+        gpus = _container_gpus(config, container)
+        peak = max(peak, staying + gpus)
+        if container.get("restartPolicy") == "Always":
+            staying += gpus
+    return max(peak, staying + sum(_container_gpus(config, each) for each in spec["containers"]))
 
 
 def _container_gpus(config: Config, container: Json) -> int:
+    """A share in another vendor's units counts as one GPU."""
     limits = container.get("resources", {}).get("limits", {})
     whole = {pool.gpu_resource for pool in config.pools}
     return sum(
         int(parse_quantity(amount))
         for name, amount in limits.items()
         if name.removesuffix(".shared") in whole or name.startswith("nvidia.com/mig-")
+    ) or any(_SHARE.search(name) and parse_quantity(amount) for name, amount in limits.items())
+
+
+def _takes_gpus_unasked(pod: Json) -> bool:
+    """True if it names GPUs to NVIDIA's runtime itself. A DaemonSet does so only to watch them."""
+    owners = pod["metadata"].get("ownerReferences", ())
+    return all(owner["kind"] != "DaemonSet" for owner in owners) and any(
+        variable["name"] == "NVIDIA_VISIBLE_DEVICES"
+        and variable.get("value", "") not in ("", "none", "void")
+        for container in pod["spec"]["containers"]
+        for variable in container.get("env", ())
     )
+
+
+def _gang(metadata: Json) -> str:
+    marks = metadata.get("labels", {}) | metadata.get("annotations", {})
+    indexed = "batch.kubernetes.io/job-completion-index" in marks
+    keys = (*_GANG_KEYS, *["batch.kubernetes.io/job-name"] * indexed)
+    name = next(filter(None, map(marks.get, keys)), None)
+    return str(zlib.crc32(f"{metadata['namespace']}/{name}".encode())) if name else ""
+
+
+def _assigned_hosts(assignment: Json) -> Iterator[str]:
+    """Kueue's v1beta1 lists each host; v1beta2 packs them into slices."""
+    if assignment.get("levels", [])[-1:] != ["kubernetes.io/hostname"]:
+        return
+    yield from (domain["values"][-1] for domain in assignment.get("domains", ()))
+    for part in assignment.get("slices", ()):
+        hosts = part["valuesPerLevel"][-1]
+        packed = hosts.get("individual") or {"roots": [hosts["universal"]]}
+        for root in packed["roots"]:
+            yield packed.get("prefix", "") + root + packed.get("suffix", "")

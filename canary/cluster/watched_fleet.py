@@ -10,14 +10,7 @@ from canary.cluster.api import Api, Json
 from canary.cluster.arrivals import read_arrival
 from canary.cluster.nodes import read_node
 from canary.cluster.paths import path_of
-from canary.cluster.tenants import (
-    LIVE_PODS,
-    Holding,
-    claim_holdings,
-    claims_path,
-    pod_holdings,
-    with_tenants,
-)
+from canary.cluster.tenants import LIVE_PODS, OPTIONAL_APIS, Holding, pod_holdings, with_tenants
 from canary.cluster.watching import FIRST_LIST, STREAM_S, Watch
 from canary.config.site import Config
 from canary.errors import ClusterError
@@ -57,16 +50,15 @@ class WatchedFleet:
             "pods": watch(
                 lambda: path_of("Pod"),
                 {"fieldSelector": LIVE_PODS},
-                lambda pod: pod_holdings(config, pod) or None,
-                self._holdings_changed,
-            ),
-            "claims": watch(
-                partial(claims_path, api),
-                {},
-                lambda claim: claim_holdings(config, claim) or None,
+                partial(self._held_by, pod_holdings),
                 self._holdings_changed,
             ),
         }
+        for name, kind in OPTIONAL_APIS.items():
+            held_by = partial(self._held_by, kind.holdings)
+            self._watches[name] = watch(
+                partial(kind.path, api), {}, held_by, self._holdings_changed
+            )
 
     def start(self) -> None:
         for name, watch in self._watches.items():
@@ -104,6 +96,9 @@ class WatchedFleet:
     def _read(self, raw: Json) -> _Seen:
         member = read_node(self._config, raw)
         return _Seen(member, None if member else read_arrival(self._config, raw))
+
+    def _held_by(self, read: Callable[[Config, Json], _Holdings], raw: Json) -> _Holdings | None:
+        return read(self._config, raw) or None
 
     def _node_changed(self, name: str, _before: _Seen | None, after: _Seen | None) -> None:
         if after is None:

@@ -36,7 +36,7 @@ class Gates(Settings):
     )
     blind_to: tuple[str, ...] = Field(
         default=(),
-        description="Sources of signals (`flaps`, `silicon`) that proof does not wait for.",
+        description="Sources (`flaps`, `links`, `silicon`) that proof does not wait for.",
     )
     deadline: Duration = Field(
         default=timedelta(minutes=30),

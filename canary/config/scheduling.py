@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from canary.config.base import Duration, Settings, matching
 from canary.config.launching import Limit
-from canary.model.nodes import FAULT_TAINT, PREFIX
+from canary.model.nodes import FAULT_TAINT, PREFIX, QUARANTINE_TAINT, TURN_TAINT
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -74,7 +74,8 @@ class Join(Settings):
     @field_validator("startup_taint")
     @classmethod
     def _is_not_taken(cls, key: str | None) -> str | None:
-        if key and (key == FAULT_TAINT or key.startswith("node.kubernetes.io/")):
+        ours = (FAULT_TAINT, QUARANTINE_TAINT, TURN_TAINT)
+        if key and (key in ours or key.startswith("node.kubernetes.io/")):
             raise ValueError(f"{key} has another meaning; use a key such as {PREFIX}untested")
         return key
 
@@ -114,6 +115,34 @@ class Flaps(Settings):
         if self.settle_within < self.quiet:
             raise ValueError("`settleWithin` must be at least as long as `quiet`")
         return self
+
+
+class Access(Settings):
+    mode: Literal["idle", "turn"] = Field(
+        default="idle", description="With `turn`, a node that is due is held between two tenants."
+    )
+    due_after: Limit = Field(
+        default=timedelta(days=1), description="The age of proof at which a node is due."
+    )
+    budget: float = Field(
+        default=0.005,
+        gt=0,
+        le=1,
+        description="The share of a cell's GPU time that turns may hold in a UTC day.",
+    )
+    max_held: int = Field(
+        default=64, ge=2, description="How many free nodes of a cell may be held at once."
+    )
+    partner_wait: Limit = Field(
+        default=timedelta(minutes=2), description="How long a lone free node waits for a partner."
+    )
+    longest_turn: Limit = Field(
+        default=timedelta(minutes=3), description="How long a free node is held, retests included."
+    )
+    pull_image: bool | None = Field(
+        default=None,
+        description="Whether a DaemonSet keeps the image on each node; by default, with `turn`.",
+    )
 
 
 class Limits(Settings):

@@ -17,7 +17,7 @@ from canary.config.launching import Timeouts
 from canary.config.pools import Pool
 from canary.config.prometheus import Prometheus
 from canary.config.reading import read_settings
-from canary.config.scheduling import Flaps, Join, Limits, Nightly
+from canary.config.scheduling import Access, Flaps, Join, Limits, Nightly
 from canary.config.silicon import Capacity, Silicon
 from canary.config.skus import CatalogSettings
 from canary.errors import ConfigError
@@ -54,6 +54,7 @@ class Config(Settings):
     nightly: Nightly = Field(default_factory=Nightly)
     join: Join = Field(default_factory=Join)
     flaps: Flaps = Field(default_factory=Flaps)
+    access: Access = Field(default_factory=Access)
     limits: Limits = Field(default_factory=Limits)
     prometheus: Prometheus | None = None
     drift: DriftSettings = Field(default_factory=DriftSettings)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from canary.catalog.catalog import load_catalog
 from canary.clock import VirtualClock
@@ -85,9 +86,11 @@ class SimulatedSite:
         self.clock.sleep(_POLL_S)
 
     def occupy(self, name: str) -> None:
+        self.change([name], obstacle="busy", gpus_allocated=self.pool.gpus)
+
+    def change(self, names: Collection[str], **fields: Any) -> None:
         self.cluster.members = [
-            replace(node, obstacle="busy", gpus_allocated=node.gpus) if node.name == name else node
-            for node in self.cluster.members
+            replace(node, **fields) if node.name in names else node for node in self.cluster.members
         ]
 
     def upgrade_driver(self, version: str, network_speed: float) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from canary.baselines import approval
 from canary.demo.cells import SimulatedSite
+from canary.demo.full_cell import FullCell
 from canary.drift import gate as drift_gate
 from canary.findings import waivers
 from canary.gates import cell as gates
@@ -20,7 +21,7 @@ from canary.report.file import write_report
 from canary.store.database import Store
 
 NIGHTS = 60
-CELL, NEW_CELL = "sim-a", "sim-b"
+CELL, NEW_CELL, FULL_CELL = "sim-a", "sim-b", "sim-c"
 BAD_NODE, BAD_RAIL, BAD_SPEED = "sim-a6", "c", 0.92
 
 _UPGRADE_NIGHT, _DRIFT_NIGHT, _NEW_CELL_NIGHT = 30, 45, 57
@@ -51,6 +52,7 @@ class Story:
         self._add_a_cell()
         self._break_a_port()
         self._repair_it()
+        self._take_turns()
         write_report(self._site, report, self._world.cluster)
 
     def _bring_up(self) -> None:
@@ -101,6 +103,21 @@ class Story:
         ]
         text = f"The cable is replaced. `canary gate cell {CELL} --run` gets the missing proof."
         self._show_port(text, runs)
+
+    def _take_turns(self) -> None:
+        full = FullCell(self._world, FULL_CELL, 12)
+        names = [node.name for node in full.nodes()]
+        full.hand_over(names[:4])
+        text = f"In {FULL_CELL}, a queued job takes every node that comes free."
+        self._tell(Scene(self._night, " ".join([text, *full.status().notices[0]])))
+        full.allow_turns()
+        waited = max(full.hand_over(names[:4]), full.hand_over(names[4:8]))
+        found, self._site = full.status(), full.site
+        text = (
+            f"With turns, two hand-overs prove {found.cells[0].covered} nodes, and the next jobs "
+            f"wait up to {waited} s. The {len(found.turns[0].waiting)} others wait for their turn."
+        )
+        self._tell(Scene(self._night, text))
 
     def _show_port(self, text: str, runs: Sequence[Run]) -> None:
         of_port = tuple(run for run in runs if run.rail == BAD_RAIL and BAD_NODE in run.nodes)

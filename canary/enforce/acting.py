@@ -17,10 +17,11 @@ from canary.site import Site
 from canary.store import findings, settings
 
 # A GPU's fault has a setting of its own, and a node that could not be tested is not at fault.
-_TAINTING = (Origin.RUNS, Origin.FLAP)
+_TAINTING = (Origin.RUNS, Origin.FLAP, Origin.COUNTERS)
 # These say that the node was not reached, which is no verdict on it.
 _UNREACHED = {
     "busy",
+    "cordoned",
     "deadline",
     "paused",
     "interrupted",
@@ -77,7 +78,8 @@ def act(
                 mark = _Shown(None, "No finding stands against the node any more.")
             memo = f"{node.uid} {mark.reason}" if mark and blame else None
             tainted = is_held(node, FAULT_TAINT)
-            taint = name in to_taint or (tainted and name in at_fault)
+            # Kueue answers a new taint by evicting the workload that it has put on the node.
+            taint = (name in to_taint and not node.pinned) or (tainted and name in at_fault)
             if name in concluded or marked.get(name) != memo or taint != tainted:
                 try:
                     said += _apply(control, node, mark, taint=taint)

@@ -17,7 +17,7 @@ from canary.findings.waivers import standing
 from canary.gates.node import targets_for_return
 from canary.gates.rules.cell import RESTORE_SIGHT
 from canary.gates.survey import survey
-from canary.model.control import FleetView, LiveNode, Marks, NodeControl, is_held
+from canary.model.control import FleetView, LiveNode, Marks, NodeControl, awaits_admission
 from canary.model.findings import Finding, Kind, Origin
 from canary.model.jobs import Request
 from canary.model.nodes import UNFIT, Node
@@ -122,7 +122,7 @@ class Admission:
         self, connection: Connection, known: KnownNode, node: Node, request: Request, now: datetime
     ) -> _Step:
         config = self._site.config
-        if not is_held(node, config.join.startup_taint):
+        if not awaits_admission(node, config.join.startup_taint):
             # It had only lost its labels for a while, since it is still here.
             again = "node_deleted" in request.reasons
             done = request.verdict is not None and not again
@@ -153,7 +153,7 @@ class Admission:
             requests = queue.by_batch(connection, [known.batch for known in owed if known.batch])
             for request in requests.values():
                 node = view.members.get(request.node)
-                if node and is_held(node, site.config.join.startup_taint):
+                if node and awaits_admission(node, site.config.join.startup_taint):
                     ended = queue.ended_since(connection, request)
                     if last := next((r for r in ended[::-1] if r.verdict is Verdict.PASS), None):
                         passed[node] = request, last.finished_at or last.created_at
@@ -200,7 +200,7 @@ class Admission:
     def _lift(self, passed: list[KnownNode]) -> None:
         """Lifts the start-up taint. It is tried again until our view shows the node without it."""
         taint, self._refusal = self._site.config.join.startup_taint, None
-        if not passed or taint is None:
+        if not passed:
             return
         blamed = {
             name
@@ -213,7 +213,10 @@ class Admission:
             try:
                 before = self._control.edit(known.name, change)
                 if before and change(before) != before.marks:
-                    service_log.info("startup_taint_lifted", node=known.name)
+                    event = (
+                        "startup_taint_lifted" if taint in before.marks.holds else "upgrade_passed"
+                    )
+                    service_log.info(event, node=known.name)
             except ClusterError as error:
                 self._refusal = error
 
@@ -222,7 +225,8 @@ class Admission:
 
     def _untested(self, node: Node, request: Request) -> Finding:
         remedy = "Check that probing is not paused, and that another node of its cell is idle."
-        said = "still has the start-up taint, for want of a pass."
+        said = f"still has {'its cordon' if node.awaits_uncordon else 'the start-up taint'}"
+        said += ", for want of a pass."
         if UNWATCHED in self._lacking.get(node.name, ()):
             said = "still has the start-up taint, since its flaps or GPU faults cannot be read."
             remedy = RESTORE_SIGHT
@@ -239,11 +243,17 @@ class Admission:
         )
 
 
-def _admitted(passed: KnownNode, taint: str, live: LiveNode) -> Marks:
-    """The marks without the start-up taint, unless the node has been replaced or rebooted."""
-    node = live.member or live.arrival
-    same = node and node.uid == passed.uid and node.boot_id in ("", passed.boot_id)
-    return replace(live.marks, holds=live.marks.holds - {taint}) if same else live.marks
+def _admitted(passed: KnownNode, taint: str | None, live: LiveNode) -> Marks:
+    """The marks that let tenants on, unless the node has been replaced or rebooted.
+
+    After a driver upgrade, the cordon stays the operator's to lift, and the uncordon gate lets it.
+    """
+    node, marks = live.member or live.arrival, live.marks
+    if not (node and node.uid == passed.uid and node.boot_id in ("", passed.boot_id)):
+        return marks
+    if awaits_admission(node, None):
+        marks = replace(marks, passed_cordon=live.cordon)
+    return replace(marks, holds=marks.holds - {taint})
 
 
 def _has_label(node: Node, name: str) -> bool:

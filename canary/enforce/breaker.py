@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from canary.model.control import is_held
 from canary.model.findings import EventKind, Finding, Kind, Origin
-from canary.model.nodes import FAULT_TAINT, Node
+from canary.model.nodes import FAULT_TAINT, QUARANTINE_TAINT, Node
 from canary.model.scope import RECOVERED
 from canary.site import Site
 from canary.store import events, findings
@@ -48,8 +48,9 @@ def admit(site: Site, cell_nodes: Sequence[Node], wanted: Sequence[str], subject
 def _out_of_service(site: Site, nodes: Sequence[Node]) -> set[str]:
     """The nodes that we took out of service. What a person cordoned does not count."""
     kinds = (EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
+    kept_off = [node.name for node in nodes if node.cordoned or is_held(node, QUARANTINE_TAINT)]
     with site.store.read() as connection:
-        happened = events.search(connection, None, [n.name for n in nodes if n.cordoned], kinds)
+        happened = events.search(connection, None, kept_off, kinds)
     last = {event.node: event for event in happened}
     return {
         *(node for node, event in last.items() if event.data.get("automatic")),

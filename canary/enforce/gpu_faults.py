@@ -1,8 +1,8 @@
 """Quarantines a node after a hardware XID, where the site has asked for that. It never drains."""
 
-import logging
 from collections.abc import Sequence
 
+from canary import service_log
 from canary.enforce.breaker import admit
 from canary.enforce.quarantine import copy_to_store, quarantine
 from canary.findings.waivers import standing
@@ -12,11 +12,9 @@ from canary.model.nodes import Node
 from canary.site import Site
 from canary.store import events
 
-_log = logging.getLogger(__name__)
-
 
 def quarantine_after_xids(site: Site, control: NodeControl, nodes: Sequence[Node]) -> None:
-    """Acts once for each XID, so that a person who uncordons by hand is not overruled."""
+    """Acts once for each XID, so that a person who ends a quarantine by hand is not overruled."""
     already = copy_to_store(site, control)
     if not site.config.silicon.cordon_on_xid:
         return
@@ -37,4 +35,4 @@ def quarantine_after_xids(site: Site, control: NodeControl, nodes: Sequence[Node
         for name in admit(site, members, wanted, subject="quarantine"):
             reason = f"XID {due[name].data['code']}"
             quarantine(site, control, name, reason, due[name].subject, automatic=True)
-            _log.warning("Quarantined %s after %s on %s.", name, reason, due[name].subject)
+            service_log.warning("quarantined", node=name, reason=reason, gpu=due[name].subject)

@@ -12,6 +12,7 @@ from typing import Any
 from canary.errors import UsageError
 from canary.model.control import LiveNode, Marks, NodeControl
 from canary.model.findings import Event, EventKind, Origin
+from canary.model.nodes import QUARANTINE_TAINT
 from canary.nccl.secrets import scrub
 from canary.site import Site
 from canary.store import events, findings
@@ -51,7 +52,10 @@ def quarantine(
     uuid: str | None,
     automatic: bool = False,
 ) -> Quarantine:
-    """Cordons and labels the node, and voids its evidence. Returns the record."""
+    """Cordons, taints and labels the node, and voids its evidence. Returns the record.
+
+    The taint outlasts the cordon, which a driver upgrade lifts when it ends.
+    """
     reason = scrub(reason.encode(errors="replace").decode()).strip()
     if not automatic:
         _check(site, name, reason, uuid)
@@ -60,7 +64,10 @@ def quarantine(
     def change(node: LiveNode) -> Marks:
         if site.config.pools and not node.member:
             raise UsageError(f"The node {name} is in no pool", "Check its name, and `pools`.")
-        return replace(node.marks, cordoned=True, quarantine=json.dumps(done.to_json()))
+        holds = node.marks.holds | {QUARANTINE_TAINT}
+        return replace(
+            node.marks, holds=holds, cordoned=True, quarantine=json.dumps(done.to_json())
+        )
 
     if not control.edit(name, change):
         raise UsageError(f"The cluster has no node {name!r}", "See `kubectl get nodes`.")
@@ -70,14 +77,16 @@ def quarantine(
 
 
 def copy_to_store(site: Site, control: NodeControl) -> set[str]:
-    """Records the quarantines that nodes carry. Returns those nodes that are still cordoned."""
+    """Records the quarantines that nodes carry. Returns those that are still out of service."""
     nodes = control.quarantined()
     found = [each for node in nodes if (each := _read(node)) and each.at <= site.clock.now()]
     if found:
         with site.store.write() as connection:
             for each in found:
                 events.add(connection, each.event())
-    return {node.name for node in nodes if node.marks.cordoned}
+    return {
+        node.name for node in nodes if node.marks.cordoned or QUARANTINE_TAINT in node.marks.holds
+    }
 
 
 def _check(site: Site, name: str, reason: str, uuid: str | None) -> None:

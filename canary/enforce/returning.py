@@ -15,8 +15,9 @@ from canary.launch import Launcher
 from canary.model.control import LiveNode, Marks, NodeControl
 from canary.model.decisions import Answer, Decision
 from canary.model.jobs import Trigger
-from canary.model.nodes import FAULT_TAINT, Fleet, Node
+from canary.model.nodes import FAULT_TAINT, QUARANTINE_TAINT, Fleet, Node
 from canary.site import Site
+from canary.turns.taking import turns_for_a_command
 
 _CORDON_WAIT = timedelta(seconds=5)
 
@@ -39,7 +40,8 @@ def gate_node(
     control.edit(node.name, lambda live: replace(live.marks, passed_cordon=None))
     targets = {node.name: node_gate.targets_for_return(site.config, node)}
     errand = Errand(targets, Trigger.RETURN_TO_SERVICE, timeout, patient=True)
-    result = probe_now(site, fleet, launcher, errand, on_tick)
+    with turns_for_a_command(site, control, fleet, on_tick) as after_tick:
+        result = probe_now(site, fleet, launcher, errand, after_tick)
     (request,) = result.requests
     if "api_unreachable" in request.reasons:
         return gates.record(site, node_gate.decide_node(site, node, node, request, result.runs))
@@ -89,7 +91,7 @@ def gate_node(
 
 def _describe_release(before: Marks, *, uncordon: bool) -> list[str]:
     """A sentence for each mark that a release takes off."""
-    holds = sorted(before.holds, key=lambda hold: hold == FAULT_TAINT)
+    holds = sorted(before.holds - {QUARANTINE_TAINT}, key=lambda hold: hold == FAULT_TAINT)
     done = [f"Lifted the taint {hold}." for hold in holds]
     if before.quarantine is not None:
         done.append("Ended the quarantine.")

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from canary.clock import rfc3339
-from canary.model.sight import FLAPS, NOT_READ, SILICON
+from canary.model.sight import FLAPS, LINKS, NOT_READ, SILICON
 from canary.signals.sources import SOURCES
 from canary.site import Site
 from canary.store import settings, sights
@@ -40,7 +40,10 @@ class SchedulerState:
                 "for joins or flaps. `canary serve` runs it."
             )
         else:  # GPU health has a line of its own in `status`.
-            said += (f"Blind to {n}: {why}" for n, why in self.blind.items() if n != SILICON)
+            blind = {name: why for name, why in self.blind.items() if name != SILICON}
+            if blind.get(LINKS) in (NOT_READ, blind.get(FLAPS)):  # It reads the same counters.
+                blind.pop(LINKS, None)
+            said += (f"Blind to {name}: {why}" for name, why in blind.items())
         said += (f"The scheduler's {part} part fails: {why}" for part, why in self.failing.items())
         return said
 

@@ -12,6 +12,7 @@ from canary.errors import ConfigError
 from canary.install.credentials import credential_files, pod_settings
 from canary.install.placeholders import require_filled_in
 from canary.install.source import Object, find, read_folder, to_yaml
+from canary.install.turns import turn_objects
 from canary.launch.kubernetes.pool_objects import pool_objects, pool_volumes, shared_name
 from canary.model.nodes import PREFIX
 
@@ -34,6 +35,7 @@ def install_objects(config: Config) -> list[Object]:
         objects = read_folder("options/exceptions") + objects
     if options.openshift:
         objects += _security_context_constraints(config)
+    objects += turn_objects(config)
     if options.uncordon_gate:
         objects += read_folder("options/uncordon-gate")
     if options.signatures:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Protocol
 
 from canary.clock import Clock
 from canary.errors import ClusterError
-from canary.model.nodes import Node
+from canary.model.nodes import TURN_TAINT, Node
 from canary.model.runs import Source
 
 
@@ -21,10 +21,11 @@ class Marks:
 
     verdict: str | None = None  # the conclusion that it shows
     reason: str | None = None
-    holds: frozenset[str] = frozenset()  # our taints that keep tenants off: fault and start-up
+    holds: frozenset[str] = frozenset()  # the taints that a pass lifts: fault, quarantine, start-up
     cordoned: bool = False
     quarantine: str | None = None  # its record; empty for one that was set by hand
     passed_cordon: str | None = None  # the cordon during which the node gate opened
+    turn: datetime | None = None  # until when it is held for a turn, in whole seconds
 
 
 class LiveNode(NamedTuple):
@@ -70,6 +71,9 @@ class NodeControl(Protocol):
     def quarantined(self) -> Sequence[LiveNode]:
         """Every node in quarantine, in a pool or not."""
 
+    def held_for_turns(self) -> Sequence[LiveNode]:
+        """Every node that has the turn's taint, in a pool or not."""
+
     def post_event(self, node: LiveNode, reason: str, message: str, warning: bool = False) -> None:
         """Adds a line to the node's history, where its operators look for it."""
 
@@ -79,6 +83,22 @@ class NodeControl(Protocol):
         """Evicts a cordoned node's tenants. Returns who left, and who had not at the timeout."""
 
 
+def turn_deadline(value: str) -> datetime:
+    """What the turn's taint says. A value that we did not write is long overdue."""
+    return datetime.fromtimestamp(int(value) if value.isdecimal() and len(value) < 11 else 0, UTC)
+
+
+def held_until(node: Node) -> datetime | None:
+    """The deadline of the node's hold for a turn, if it has one."""
+    return next((turn_deadline(t.value) for t in node.taints if t.key == TURN_TAINT), None)
+
+
 def is_held(node: Node, hold: str | None) -> bool:
     """True if this taint of ours keeps tenants off the node."""
     return any(taint.key == hold for taint in node.taints)
+
+
+def awaits_admission(node: Node, startup_taint: str | None) -> bool:
+    """True if it takes no tenant until the scheduler has seen it pass."""
+    upgraded = node.awaits_uncordon and node.cordoned and not node.quarantined
+    return upgraded or is_held(node, startup_taint)

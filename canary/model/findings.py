@@ -24,6 +24,7 @@ class Origin(StrEnum):
     JOIN = "join"
     SILICON = "silicon"
     BREAKER = "breaker"
+    COUNTERS = "counters"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,9 @@ class EventKind(StrEnum):
     JOIN = "join"
     REBOOT = "reboot"
     DRIVER_CHANGE = "driver_change"
+    NIC_CHANGE = "nic_change"  # of its driver or firmware
     FLAP = "flap"
+    LINK_SIGN = "link_sign"  # a port that is down, slow or counting errors, or narrow PCIe
     XID = "xid"  # a hardware fault on the GPU whose UUID is the subject
     QUARANTINE = "quarantine"
     RETURN_TO_SERVICE = "return_to_service"
@@ -86,6 +89,8 @@ VOIDS_EVIDENCE = frozenset(
         EventKind.XID,
         EventKind.QUARANTINE,
         EventKind.REWIRED,
+        EventKind.NIC_CHANGE,
+        EventKind.LINK_SIGN,
     }
 )
 

@@ -19,11 +19,13 @@ class Trigger(StrEnum):
     CHANGE = "change"  # a reboot or a new driver
     MANUAL = "manual"
     NIGHTLY = "nightly"
+    TURN = "turn"  # its proof is due, and it is held between two tenants
 
     @property
     def priority(self) -> int:
         """Lower goes first."""
-        return {Trigger.RETURN_TO_SERVICE: 0, Trigger.MANUAL: 2, Trigger.NIGHTLY: 3}.get(self, 1)
+        later = {Trigger.MANUAL: 2, Trigger.TURN: 2, Trigger.NIGHTLY: 3}
+        return 0 if self is Trigger.RETURN_TO_SERVICE else later.get(self, 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,14 @@
 """Nodes, as the inventory sees them now and as a run remembers them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
 PREFIX = "nccl-canary/"
 FAULT_TAINT = PREFIX + "fault"
+QUARANTINE_TAINT = PREFIX + "quarantine"
+TURN_TAINT = PREFIX + "turn"  # its value is its deadline, in Unix seconds
 # A node with one of these obstacles is not the node that passed, however fresh the pass.
 UNFIT = ("not_ready", "gpus_missing", "rdma_missing")
 
@@ -52,10 +54,22 @@ class Node:
     clique: str = ""  # the same on the trays that one rack's NVLink joins
     quarantined: bool = False
     provider_id: str = ""  # the cloud's name for it
+    upgrading: str = ""  # "gpu" or "nic", while an operator is replacing that driver
+    awaits_uncordon: bool = False  # an operator is done with it, and the uncordon gate is on
+    gang: str = ""  # the same on the nodes of one job; empty unless one such job has this node
+    slurm: bool = False  # its tenant is a Slurm worker, which never leaves
+    pinned: bool = False  # Kueue has assigned it to a workload, which a new taint could evict
 
     @property
     def state(self) -> NodeState:
         return NodeState(self.name, self.uid, self.boot_id, self.driver, self.kernel, self.leaf)
+
+
+def by_cell(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    cells: dict[str, list[Node]] = {}
+    for node in nodes:
+        cells.setdefault(node.cell, []).append(node)
+    return cells
 
 
 class Fleet(Protocol):

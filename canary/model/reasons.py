@@ -161,6 +161,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                     "Add it to the pool's `tolerations` if probes may run there."),
         "quarantined": ("The node is in quarantine, so the scheduler leaves it alone.",
                         "After the repair, run `canary gate node NODE`."),
+        "cordoned": ("The node is cordoned, so routine tests leave it alone.",
+                     "When its maintenance is over, run `canary gate node NODE`."),
         "no_partner": ("No suitable idle node was there to test with.",
                        "Free another node of the same pool and cell."),
         "cannot_tell": ("It failed, but no partner known to be good could show whose fault it is.",

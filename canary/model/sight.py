@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 FLAPS = "flaps"
+LINKS = "links"
 SILICON = "silicon"
 NOT_READ = "the counters have not been read yet."
 

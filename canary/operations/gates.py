@@ -56,7 +56,7 @@ def gate_node(
     Selection(nodes=[name]).targets(site.config, nodes)  # Refuses an unknown name.
     node = next(each for each in nodes if each.name == name)
     idle = [n for n in nodes if (n.cell, n.pool, n.obstacle) == (node.cell, node.pool, None)]
-    if node.obstacle or idle == [node]:
+    if node.obstacle or all(other is node or other.cordoned for other in idle):
         what = f"{name} ({node.obstacle})" if node.obstacle else "an idle partner"
         tell(f"Waiting up to {timeout} for {what}. {node.obstacle_detail}".rstrip())
     return returning.gate_node(

@@ -34,6 +34,8 @@ _EVENTS = {
     EventKind.JOIN: "It joined the cluster",
     EventKind.REBOOT: "It rebooted",
     EventKind.DRIVER_CHANGE: "Its driver changed",
+    EventKind.NIC_CHANGE: "Its NICs' driver or firmware changed",
+    EventKind.LINK_SIGN: "Its counters showed a bad link",
     EventKind.FLAP: "Its link flapped",
     EventKind.XID: "A GPU reported an XID",
     EventKind.QUARANTINE: "It was quarantined",

@@ -30,6 +30,7 @@ from canary.probes.jobs import build_job
 from canary.probes.kinds import overrides
 from canary.site import Site
 from canary.store import runs
+from canary.turns.taking import turns_for_a_command
 from canary.wording import node_list
 
 _MOST_LINES_PER_STEP = 8
@@ -135,7 +136,8 @@ def probe_and_act(site: Site, api: Api, fleet: Fleet, errand: Errand, tell: Tell
                 mark(seen.last, tick.settled)
 
     launcher = KubernetesLauncher(api, site.config, site.clock, site.store.id)
-    result = probe_now(site, seen, launcher, errand, on_tick)
+    with turns_for_a_command(site, control, fleet, on_tick) as after_tick:
+        result = probe_now(site, seen, launcher, errand, after_tick)
     if result.trouble:
         tell(result.trouble)
     if all("api_unreachable" not in request.reasons for request in result.requests):

@@ -22,6 +22,8 @@ from canary.probes.kinds import targets_of
 from canary.proof.rules import INGESTED, UNPROVEN
 from canary.site import Site
 from canary.store import findings, runs
+from canary.turns.rules.due import Notice, notices, standing_of
+from canary.turns.stored import TurnFigures, figures
 
 _NO_PASS = (gaps.UNTESTED, gaps.FAILED, gaps.IN_DOUBT)
 
@@ -61,6 +63,8 @@ class Status:
     inventory: bool  # False: only the nodes and probes in the store are counted
     scheduler: SchedulerState
     silicon: str
+    turns: Sequence[TurnFigures] = ()  # under `access.mode: turn`
+    notices: Sequence[Notice] = ()  # why busy nodes get no evidence
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -71,6 +75,8 @@ class Status:
             "inventory": self.inventory,
             "scheduler": self.scheduler.to_json(),
             "silicon": self.silicon,
+            "turns": [each._asdict() for each in self.turns],
+            "notices": [each._asdict() for each in self.notices],
         }
 
 
@@ -105,7 +111,7 @@ def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = N
         others = ", ".join(sorted(known - {""})[:20]) or "none"
         raise UsageError(f"No cell is named {cell!r}", f"There are: {others}.")
 
-    cells, unexplained_failures = [], []
+    cells, unexplained_failures, turns, starving = [], [], [], []
     found: dict[int, tuple[Finding, Waiver | None]] = {}
     for name in sorted(known) if cell is None else [cell]:
         members = None if nodes is None else [node for node in nodes if node.cell == name]
@@ -113,6 +119,14 @@ def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = N
         found |= {f.id: (f, waiver_of(f, seen.waivers)) for f in seen.findings}
         cells.append(_coverage(site, name, members, seen))
         unexplained_failures += _unexplained_failures(name, seen)
+        if members:
+            config, now = site.config, site.clock.now()
+            busy = (node for node in members if node.obstacle == "busy")
+            standings = {node.name: standing_of(seen.examiner, config, node) for node in busy}
+            starving += notices(members, standings, config, now)
+            if config.access.mode == "turn":
+                with site.store.read() as connection:
+                    turns.append(figures(connection, config, members, standings, now))
     with site.store.read() as connection:
         # The review of a later cell may have taken over a finding of an earlier one.
         still_open = [found[f.id] for f in findings.open_findings(connection) if f.id in found]
@@ -124,6 +138,8 @@ def status(site: Site, cell: str | None = None, nodes: Sequence[Node] | None = N
         nodes is not None,
         scheduler,
         silicon,
+        turns,
+        starving,
     )
 
 

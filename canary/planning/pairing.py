@@ -190,7 +190,7 @@ class Matchmaker:
                     not all(n.retest and self._serves(node, n) for n in theirs.values()),
                     bool(theirs) == enough_to_spare,
                 )
-                return fit(other), wanted, other.cordoned, met.get(other.name, 0)
+                return fit(other), wanted, met.get(other.name, 0)
             # Those who need a run themselves come first, whatever their past; and from the
             # fullest leaf, so that the last pairs can cross leaves too.
             mutual = any(not need.retest for need in theirs.values())
@@ -199,7 +199,7 @@ class Matchmaker:
                 not mutual,
                 PartnerFlaws(0, 0, 0, fit(other).wrong_leaf) if mutual else fit(other),
                 met.get(other.name, 0),
-                -self._unpaired[other.leaf] if mutual else other.cordoned,
+                -self._unpaired[other.leaf] if mutual else 0,
             )
 
         partner = min(self._candidates(node, needs, self.free.values()), key=cost, default=None)

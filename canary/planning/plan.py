@@ -11,9 +11,10 @@ from canary.config.site import Config
 from canary.findings.rules import blame
 from canary.findings.rules.diagnosis import Diagnosis, diagnose
 from canary.findings.rules.port_histories import PortHistories
+from canary.model.control import is_held
 from canary.model.findings import Event, Finding, Origin
 from canary.model.jobs import Assignment, Request, Trigger
-from canary.model.nodes import Node
+from canary.model.nodes import TURN_TAINT, Node
 from canary.model.runs import Run, Verdict
 from canary.planning.needs import CANNOT_TELL, NO_PARTNER, Assessor, Conclusion, Need, combined
 from canary.planning.pairing import Matchmaker, Wants
@@ -25,6 +26,9 @@ from canary.proof.rules import Subjects
 RUNNING = "running"
 QUEUED = "queued"
 RETRYING = "retrying"
+CORDONED = "cordoned"
+
+_ROUTINE = (Trigger.NIGHTLY, Trigger.TURN, Trigger.FLAP)
 
 
 @dataclass(slots=True)
@@ -85,6 +89,13 @@ def plan_after(
         # Someone may be resetting its GPUs, so only a person's request may take them.
         if node.quarantined and request.trigger not in (Trigger.RETURN_TO_SERVICE, Trigger.MANUAL):
             result.settled[request.id] = Conclusion(Verdict.UNKNOWN, ("quarantined",))
+            continue
+        # A drain will not remove a probe, so routine tests stay out of anybody's maintenance.
+        if node.cordoned and request.trigger in _ROUTINE:
+            if now < request.deadline:
+                result.waiting[request.id] = CORDONED
+            else:
+                result.settled[request.id] = Conclusion(Verdict.UNKNOWN, (CORDONED,))
             continue
         progress = _assess(assessor, request, node, config)
         if progress.needs and now < request.deadline:
@@ -165,7 +176,9 @@ def _gather(
     for progress in unfinished:
         request = progress.request
         mine = wants.setdefault(request.node, Wants(partners=request.partners, patient=True))
-        mine.patient &= request.patient
+        # A turn makes its groups of the nodes that are there, since tenants are waiting.
+        in_a_turn = request.trigger is Trigger.TURN or is_held(progress.node, TURN_TAINT)
+        mine.patient &= request.patient and not in_a_turn
         priority.setdefault(request.node, request.trigger.priority)
         others_first = any(
             not in_groups(need.target.probe) and not need.optional for need in progress.needs
@@ -182,16 +195,24 @@ def _gather(
             ):
                 name = retest.target.node
                 other = nodes.get(name)
-                if other and other.pool == progress.node.pool and not other.quarantined:
+                if (
+                    other
+                    and other.pool == progress.node.pool
+                    and (name in wants or _lendable(other))
+                ):
                     wants.setdefault(name, Wants()).add(retest)
                     priority.setdefault(name, progress.request.trigger.priority)
     return wants, priority
 
 
+def _lendable(node: Node) -> bool:
+    return not (node.cordoned or node.quarantined)
+
+
 def _withdrawn(nodes: Sequence[Node], diagnosis: Diagnosis) -> set[str]:
-    """Nodes in quarantine or with a GPU fault, which are lent to nobody as partners."""
+    """Nodes under maintenance or with a GPU fault, which are lent to nobody as partners."""
     return {
-        *(node.name for node in nodes if node.quarantined),
+        *(node.name for node in nodes if not _lendable(node)),
         *(name for f in diagnosis.open if f.origin is Origin.SILICON for name in f.nodes),
     }
 
@@ -241,6 +262,8 @@ def _worth_waiting(progress: _Progress, matchmaker: Matchmaker) -> bool:
 
 def _late(progress: _Progress, nodes: Sequence[Node]) -> str:
     node = progress.node
-    alone = not any(n.pool == node.pool and n is not node and not n.obstacle for n in nodes)
+    alone = not any(
+        n.pool == node.pool and n is not node and not n.obstacle and _lendable(n) for n in nodes
+    )
     needs_partner = any(shape_of(need.target.probe) is not Shape.ALONE for need in progress.needs)
     return node.obstacle or (NO_PARTNER if alone and needs_partner else "deadline")

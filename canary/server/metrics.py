@@ -12,13 +12,14 @@ from canary.errors import ClusterError
 from canary.findings.waivers import standing
 from canary.model.findings import Origin
 from canary.model.jobs import Trigger
-from canary.model.nodes import Node
+from canary.model.nodes import Node, by_cell
 from canary.model.sight import FLAPS
 from canary.server.bandwidth_series import PREFIX, BandwidthSeries
 from canary.server.proof_series import ProofSeries
 from canary.server.service import Service
 from canary.store import drift, jobs, nights, queue, settings
 from canary.store.database import Connection
+from canary.turns import stored as turns
 from canary.version import __version__
 
 LABELS = frozenset(
@@ -76,6 +77,7 @@ class MetricsPage:
         with self._site.store.read() as connection:
             self._bandwidths.refresh(connection, nodes)
             yield from self._work(connection, cells)
+            yield from self._turns(connection, nodes)
         self._proofs.refresh(nodes)
         found = standing(self._site)
         counts = Counter(finding.cell for finding in found)
@@ -89,6 +91,26 @@ class MetricsPage:
             for node in [f.nodes[0] if len(f.nodes) == 1 else ""]
         ]
         yield _gauge("finding_open", "One series for each such finding.", names, each)
+
+    def _turns(self, connection: Connection, nodes: Sequence[Node]) -> Iterator[Metric]:
+        config, now = self._site.config, self._site.clock.now()
+        each = [
+            turns.figures(connection, config, members, turns.load_standings(connection, cell), now)
+            for cell, members in by_cell(nodes).items()
+        ]
+        for name, about, field in (
+            ("turn_waiting_nodes", "Busy nodes that are due for a turn.", "waiting"),
+            ("turn_held_nodes", "Nodes with GPUs that are free and held.", "held"),
+            ("turn_overdue_nodes", "Nodes whose hold is past its deadline.", "overdue"),
+        ):
+            yield _gauge(name, about, ["cell"], [([f.cell], len(getattr(f, field))) for f in each])
+        used = [([f.cell], f.gpu_seconds_today / max(1, f.budget_gpu_seconds)) for f in each]
+        yield _gauge("turn_budget_used_ratio", "Of this UTC day's budget.", ["cell"], used)
+        about = "GPU time that was free and held for turns, waiting included."
+        spent = CounterMetricFamily(PREFIX + "turn_gpu_seconds", about, labels=["cell"])
+        for figures in each:
+            spent.add_metric([figures.cell], figures.gpu_seconds)
+        yield spent
 
     def _work(self, connection: Connection, cells: Sequence[str]) -> Iterator[Metric]:
         now, backlog = self._site.clock.now(), queue.backlog(connection)

@@ -42,6 +42,7 @@ from canary.triggers.flap_tests import follow_flaps
 from canary.triggers.joins import JoinWatcher
 from canary.triggers.nights import NightlySweep
 from canary.triggers.retention import prune_if_due
+from canary.turns.taking import Turns
 
 _IDLE_S = 1.0  # how soon a request from another process is seen
 _BUSY_S = 0.25
@@ -69,6 +70,8 @@ class Service:
         self._dispatcher = Dispatcher(site, self.fleet, launcher, planning_s=_PLANNING_S)
         self._joins = JoinWatcher(site, self._control)
         self._admission = Admission(site, self._control)
+        self._turns = Turns(site, self._control)
+        self._reviewed: set[str] = set()  # cells, until we have seen who is due in them
         self._sources = {name: make(site) for name, make in SOURCES.items()}
         # What follows a reading. A source that only opens findings needs no line here.
         self._reactions = {FLAPS: self._retest_flapped_ports, SILICON: self._quarantine}
@@ -109,7 +112,7 @@ class Service:
             self._cells_seen, self._cells_due = seen, time.monotonic() + _CELLS_S
 
     def stop(self) -> None:
-        """Ends `run`. Running probes are left for the next scheduler to adopt."""
+        """Ends `run`, which lifts the holds. Running probes are left for the next scheduler."""
         self._stopping.set()
         self._wake.set()
 
@@ -124,6 +127,8 @@ class Service:
             if not self._stopping.is_set():
                 self._serve()
         finally:
+            with self.parts.attempt("turns"):
+                self._turns.give_back(self.fleet.last_known())
             self.fleet.stop()
             self._timetable.stop()
         if self._foreign_store:
@@ -152,7 +157,7 @@ class Service:
                 return
 
     def _round(self) -> bool:
-        """Whether any Job is under way."""
+        """Whether any Job or turn is under way."""
         tick = Tick()
         with self.parts.attempt("joins"):
             view = self.fleet.view()
@@ -167,19 +172,25 @@ class Service:
         self._last_round_reached_all = dispatched and self.parts.works("joins")
         if self._last_round_reached_all:
             self.heartbeat = self.site.clock.now()
+        in_a_turn = False
+        with self.parts.attempt("turns"):
+            in_a_turn = self._turns.advance(self.fleet.nodes())
         self._follow_up(tick)
-        return bool(tick.active)
+        return bool(tick.active) or in_a_turn
 
     def _follow_up(self, tick: Tick) -> None:
         _log_tick(tick)
         with self._lock:
             self._settled |= {request.node: request for request in tick.settled}
+            self._reviewed |= tick.reviewed
         if tick.settled:
             self._wake.set()  # A pass may lift a taint.
         if tick.settled or tick.reviewed:
             self._timetable.hasten("acting")
         if tick.settled and not tick.active:
             self._timetable.hasten("night_end")
+        if self._reviewed and not tick.active:
+            self._timetable.hasten("due")
         joined = any(request.trigger is Trigger.JOIN for request in tick.settled)
         if joined or any(run.verdict is Verdict.FAIL for run in tick.runs):
             for name in self._sources:  # A start-up taint waits for them, or one may know why.
@@ -194,6 +205,7 @@ class Service:
             ("night_end", self._nights.end_finished, every(_RETRY_EVERY)),
             ("drift", partial(self._drift.catch_up, self._stopping), every(_RETRY_EVERY)),
             ("pruning", partial(prune_if_due, self.site), every(timedelta(hours=1))),
+            ("due", self._see_who_is_due, every(_REPORT_EVERY)),
             ("acting", self._act, every(_RETRY_EVERY)),
             ("cells", self.remember_cells, every(_RETRY_EVERY)),
             ("identity", self._claim_cluster, every(_CLAIM_EVERY)),
@@ -265,6 +277,11 @@ class Service:
                 self._settled = {n: r for n, r in self._settled.items() if settled.get(n) is not r}
                 if not self._settled or self._stopping.is_set():
                     return
+
+    def _see_who_is_due(self) -> None:
+        with self._lock:
+            changed, self._reviewed = self._reviewed, set()
+        self._turns.survey(self.fleet.nodes(), changed)
 
     def _report(self) -> None:
         failing = {part: why for part, why in self.parts.problems().items() if why}

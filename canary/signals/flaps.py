@@ -69,7 +69,7 @@ class FlapSource(EvidenceSource):
         blind, why = frozenset(node.name for node in reading.unseen), ""
         if blind:
             first = reading.unseen[0]
-            cause = why_unseen(config.pool(first.pool))
+            cause = why_unseen(config.pool(first.pool), first in reading.saturated)
             why = f"{len(blind)} of {len(networked)} nodes, such as {first.name}. {cause}"
         return Sight(now, now, blind, why, frozenset(reading.down))
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+from canary.config.pods import GPU_CLAIM
 from canary.config.pools import Pool, Rail
 from canary.config.site import Config
 from canary.model.nodes import Node
@@ -20,6 +21,9 @@ EFA_ERRORS = ("node_amazonefa_rx_drops", *OF_PEERS)
 # A flap is two changes of carrier. EFA's errors are worth a test, but count packets, not flaps.
 _FLAPS_PER_COUNT = {LINK_DOWNED: 1.0, CARRIER_CHANGES: 0.5} | dict.fromkeys(EFA_ERRORS, 0.0)
 _INSTANCES_PER_QUERY = 200
+_CEILING = 255  # LINK_DOWNED has 8 bits, and stops there
+_CHANGES_PER_POD = 4  # DRANET takes a NIC down and up on its way into a pod, and on its way out
+_Target = tuple[str | None, str | None]  # a scrape's job and instance
 
 
 class Rise(NamedTuple):
@@ -39,6 +43,7 @@ class Reading:
     rises: list[Rise] = field(default_factory=list)
     down: set[tuple[str, str]] = field(default_factory=set)  # node and rail
     unseen: list[Node] = field(default_factory=list)  # some port of theirs has no counter
+    saturated: list[Node] = field(default_factory=list)  # of those, with one that has stopped
     warnings: list[str] = field(default_factory=list)  # with any, series may be missing
 
 
@@ -95,6 +100,8 @@ class _CounterReader:
                 self._read_rises(metric, back)
         for pool, members in pools:
             self._reading.unseen += self._unseen(pool, members)
+        if hcas:
+            self._read_saturated(one_of("device", hcas))
         return self._reading
 
     def _ask(self, promql: str) -> Sequence[TimeSeries]:
@@ -113,20 +120,45 @@ class _CounterReader:
         for start in range(0, len(instances), _INSTANCES_PER_QUERY):
             some = one_of("instance", instances[start : start + _INSTANCES_PER_QUERY])
             answer = self._ask(samples(some, devices))
-            rises = [rise for series in answer for rise in self._rises(metric, series)]
+            scrapes = self._scrapes(some, back) if metric == CARRIER_CHANGES else {}
+            rises = [rise for series in answer for rise in self._rises(metric, series, scrapes)]
             if metric in EFA_ERRORS:  # Each of 32 devices may count at every scrape.
                 rises.sort(key=lambda rise: rise.at)
                 rises = list({(rise.node.name, rise.rail): rise for rise in rises}.values())
             self._reading.rises += rises
 
-    def _rises(self, metric: str, series: TimeSeries) -> Iterator[Rise]:
+    def _scrapes(self, instances: str, back: timedelta) -> dict[_Target, list[float]]:
+        """When each exporter answered."""
+        found = self._ask(f"{self._client.selector('up', instances)}[{span(back)}]")
+        return {_target(s): [point.at for point in s.points if point.value] for s in found}
+
+    def _rises(
+        self, metric: str, series: TimeSeries, scrapes: Mapping[_Target, list[float]]
+    ) -> Iterator[Rise]:
         """Each step up. Any fall is a reset: `increase()` would take a fall to 1 for a flap."""
-        if port := self._finder.port(series.labels, efa=metric in EFA_ERRORS):
-            for before, after in pairwise(series.points):
-                if after.value > before.value:
-                    times = (datetime.fromtimestamp(point.at, UTC) for point in (before, after))
-                    flaps = (after.value - before.value) * _FLAPS_PER_COUNT[metric]
-                    yield Rise(*port, metric, next(times), next(times), after.value, flaps)
+        if not (port := self._finder.port(series.labels, efa=metric in EFA_ERRORS)):
+            return
+        answered = scrapes.get(_target(series), ())
+        claims = self._config.pool(port[0].pool).claims.keys() - {GPU_CLAIM}
+        for before, after in pairwise(series.points):
+            count = after.value - before.value
+            if count > 0 and claims and metric == CARRIER_CHANGES:
+                count %= _CHANGES_PER_POD  # A short pod, such as ours, falls between two scrapes.
+            # A scrape without the device shows that a pod had it, and a move changes the carrier.
+            if count > 0 and not any(before.at < at < after.at for at in answered):
+                times = (datetime.fromtimestamp(point.at, UTC) for point in (before, after))
+                flaps = count * _FLAPS_PER_COUNT[metric]
+                yield Rise(*port, metric, next(times), next(times), after.value, flaps)
+
+    def _read_saturated(self, devices: str) -> None:
+        reading = self._reading
+        for series in self._ask(f"{self._client.selector(LINK_DOWNED, devices)} == {_CEILING}"):
+            node, rail = self._finder.port(series.labels) or (None, "")
+            if not node or node in reading.unseen:
+                continue
+            if not self._config.pool(node.pool).with_devices(node.devices).rails[rail].interface:
+                reading.unseen.append(node)
+                reading.saturated.append(node)
 
     def _read_down(self, metric: str, matcher: str, comparison: str) -> None:
         for series in self._ask(f"{self._client.selector(metric, matcher)} {comparison}"):
@@ -161,12 +193,18 @@ class _CounterReader:
         return counted
 
 
+def _target(series: TimeSeries) -> _Target:
+    return series.labels.get("job"), series.labels.get("instance")
+
+
 def _has_no_counter(pool: Pool, rail: Rail) -> bool:
     """True for RoCE with no interface named: its InfiniBand counter may exist and never move."""
     return pool.fabric.startswith("roce") and not rail.interface
 
 
-def why_unseen(pool: Pool) -> str:
+def why_unseen(pool: Pool, saturated: bool = False) -> str:
+    if saturated:
+        return f"Its {LINK_DOWNED} has stopped at {_CEILING}. Reset it with `perfquery -R`."
     if pool.is_efa:
         return f"Prometheus has no {EFA_ERRORS[0]} for them. Run AWS's EFA exporter."
     if any(_has_no_counter(pool, rail) for rail in pool.rails.values()):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from canary import service_log
-from canary.model.control import FleetView, NodeControl, is_held
+from canary.model.control import FleetView, NodeControl, awaits_admission, is_held
 from canary.model.findings import Event, EventKind
 from canary.model.jobs import Trigger
 from canary.model.nodes import Node
@@ -90,11 +90,16 @@ class JoinWatcher:
         current = replace(
             known, boot_id=node.boot_id or known.boot_id, driver=node.driver or known.driver
         )
-        if happened := list(_changes(known, current, now)):
+        happened = list(_changes(known, current, now))
+        # A NIC's driver has no version on the node, so the operator's work on it is the sign.
+        if node.upgrading == "nic" and (known.ready_at or not known.owed):
+            happened.append(Event(EventKind.NIC_CHANGE, now, node.name))
+        if happened:
             owed = known.owed or Trigger.CHANGE
             return replace(current, changed_at=now, ready_at=None, owed=owed, batch=""), happened
-        if is_held(node, self._startup_taint) and not known.owed:
-            return replace(current, changed_at=now, ready_at=None, owed=Trigger.JOIN), []
+        if awaits_admission(node, self._startup_taint) and not known.owed:
+            owed = Trigger.CHANGE if node.awaits_uncordon else Trigger.JOIN
+            return replace(current, changed_at=now, ready_at=None, owed=owed), []
         return current, []
 
     def _is_current(self, node: Node) -> bool:

@@ -1,7 +1,13 @@
 import pytest
 
 from canary.cluster.nodes import node_selector, read_node
-from canary.cluster.tenants import Holding, claim_holdings, pod_holdings, with_tenants
+from canary.cluster.tenants import (
+    Holding,
+    claim_holdings,
+    pod_holdings,
+    with_tenants,
+    workload_holdings,
+)
 from canary.config.site import Config
 from canary.errors import ConfigError
 from tests.support.objects import (
@@ -151,3 +157,84 @@ def test_a_tenant_does_not_hide_a_missing_gpu():
 )
 def test_only_an_allocated_claim_on_gpus_holds_a_node(status, holdings):
     assert claim_holdings(CONFIG, {"status": status}) == holdings
+
+
+@pytest.mark.parametrize("operator", ["gpu", "ofed"])
+@pytest.mark.parametrize(
+    ("state", "obstacle"),
+    [
+        ("upgrade-required", None),
+        ("cordon-required", "not_ready"),
+        ("drain-required", "not_ready"),
+        ("pod-restart-required", "not_ready"),
+        ("upgrade-failed", "not_ready"),
+        ("uncordon-required", None),
+    ],
+)
+def test_a_driver_upgrade_keeps_probes_off_only_while_it_works_on_the_node(
+    operator, state, obstacle
+):
+    labels = {f"nvidia.com/{operator}-driver-upgrade-state": state}
+    read = node(labels=labels)
+    assert (read.obstacle, bool(read.upgrading)) == (obstacle, bool(obstacle))
+    gated = Config.model_validate(SITE | {"install": {"uncordonGate": True}})
+    assert node(gated, labels=labels).awaits_uncordon == (state == "uncordon-required")
+
+
+@pytest.mark.parametrize(
+    ("resource", "gpus"),
+    [
+        ("volcano.sh/vgpu-number", 1),
+        ("volcano.sh/gpu-memory", 1),
+        ("nvidia.com/gpumem", 1),
+        ("aliyun.com/gpu-mem", 1),
+        ("tencent.com/vcuda-core", 1),
+        ("koordinator.sh/gpu", 1),
+        ("nvidia.com/gpu-rail-0", 0),
+        ("rdma/ib", 0),
+    ],
+)
+def test_a_share_of_a_gpu_under_another_name_is_a_tenant(resource, gpus):
+    pod = tenant_pod("n1", containers=[container(3000, resource=resource)])
+    assert pod_holdings(CONFIG, pod) == ((Holding("n1", gpus),) if gpus else ())
+
+
+def test_a_pod_that_takes_gpus_from_the_runtime_is_a_tenant_unless_it_is_a_daemon():
+    env = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    pod = tenant_pod("n1", containers=[container(0) | {"env": env}])
+    assert pod_holdings(CONFIG, pod) == (Holding("n1", 1),)
+    pod["metadata"]["ownerReferences"] = [{"kind": "DaemonSet"}]
+    assert pod_holdings(CONFIG, pod) == ()
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    [
+        {"domains": [{"values": ["gpu-1.x"]}, {"values": ["gpu-2.x"]}]},
+        {
+            "slices": [
+                {"valuesPerLevel": [{"universal": "gpu-1.x"}]},
+                {
+                    "valuesPerLevel": [
+                        {"individual": {"prefix": "gpu-", "suffix": ".x", "roots": ["2"]}}
+                    ]
+                },
+            ]
+        },
+    ],
+)
+def test_a_node_that_kueue_has_assigned_is_busy_and_pinned_until_the_workload_ends(hosts):
+    assignment = {"levels": ["kubernetes.io/hostname"], **hosts}
+    workload = {
+        "metadata": {"namespace": "tenants"},
+        "spec": {"podSets": [{"name": "main", "template": tenant_pod("n1")}]},
+        "status": {
+            "admission": {"podSetAssignments": [{"name": "main", "topologyAssignment": assignment}]}
+        },
+    }
+    holdings = workload_holdings(CONFIG, workload)
+    assert [holding.node for holding in holdings] == ["gpu-1.x", "gpu-2.x"]
+    read = with_tenants(node(), holdings[:1])
+    assert (read.obstacle, read.pinned, read.gpus_allocated) == ("busy", True, 0)
+    workload["status"]["conditions"] = [{"type": "Finished", "status": "True"}]
+    assert workload_holdings(CONFIG, workload) == ()

@@ -11,7 +11,11 @@ from canary.enforce.quarantine import copy_to_store, quarantine
 from canary.enforce.returning import gate_node
 from canary.model.control import Drained, Marks
 from canary.model.decisions import Answer
-from canary.model.nodes import FAULT_TAINT, Taint
+from canary.model.findings import VOIDS_EVIDENCE
+from canary.model.jobs import Request, Trigger
+from canary.model.nodes import FAULT_TAINT, QUARANTINE_TAINT, Taint
+from canary.probes.kinds import targets_of
+from canary.store import events, queue
 from canary.triggers.joins import JoinWatcher
 from tests.support.scheduling import SimulatedSite
 
@@ -105,3 +109,61 @@ def test_a_conclusion_is_not_shown_on_the_node_that_replaced_its_subject(sim):
     sim.change("n0", uid="new")
     act(sim.site, sim.control, tested, sim.requests())
     assert (sim.marks("n0"), sim.events("n0")) == (Marks(), [])
+
+
+def test_a_quarantine_outlasts_an_uncordon_by_somebody_else(sim):
+    quarantine(sim.site, sim.control, "n0", "XID 79", None)
+    sim.cordon("n0", False)
+    assert sim.marks("n0").holds == {QUARANTINE_TAINT}
+    assert copy_to_store(sim.site, sim.control) == {"n0"}
+    assert (sim.gate("n0").decision, sim.marks("n0").holds) == (Answer.OPEN, set())
+
+
+def test_the_fault_taint_waits_while_it_would_make_kueue_evict(sim):
+    sim.hardware.speeds["n0", "mlx5_0"] = 0.5
+    sim.change("n0", boot_id="second")
+    sim.admit()
+    sim.dispatch()
+    for pinned, holds in ((True, set()), (False, {FAULT_TAINT}), (True, {FAULT_TAINT})):
+        sim.change("n0", pinned=pinned)
+        act(sim.site, sim.control, sim.cluster.nodes())
+        assert sim.marks("n0").holds == holds
+
+
+def test_a_cordoned_node_is_neither_lent_nor_swept(sim):
+    sim.change("n1", "n2", cordoned=True)
+    now, pool = sim.clock.now(), sim.site.config.pools[0]
+    night = [
+        Request(name, Trigger.NIGHTLY, targets_of(pool, name), now, now + timedelta(hours=1), "n")
+        for name in ("n0", "n1")
+    ]
+    with sim.store.write() as connection:
+        queue.enqueue(connection, night, sim.control.source)
+    assert {name for queued in sim.dispatch() for name in queued.job.nodes} == {"n0", "n3"}
+    sim.clock.sleep(3600)
+    sim.dispatch()
+    assert sim.requests()[1].reasons == ("cordoned",)
+
+
+def test_a_new_nic_driver_voids_passes_once_and_is_followed_by_a_test(sim):
+    sim.admit()
+    sim.change("n0", upgrading="nic", obstacle="not_ready")
+    sim.admit()
+    sim.admit()
+    sim.change("n0", upgrading="", obstacle=None)
+    sim.admit()
+    with sim.store.read() as connection:
+        assert [e.node for e in events.search(connection, kinds=VOIDS_EVIDENCE)] == ["n0"]
+    assert [(r.node, r.trigger) for r in sim.requests()] == [("n0", Trigger.CHANGE)]
+
+
+@pytest.mark.parametrize(("speed", "passed"), [(1.0, "cordon-1"), (0.5, None)])
+def test_an_upgraded_node_gets_through_the_uncordon_gate_only_by_passing(sim, speed, passed):
+    sim.admit()
+    sim.hardware.speeds["n0", "mlx5_0"] = speed
+    sim.cordon("n0")
+    sim.change("n0", awaits_uncordon=True)
+    sim.admit()
+    sim.dispatch()
+    sim.admit()
+    assert (sim.marks("n0").cordoned, sim.marks("n0").passed_cordon) == (True, passed)

@@ -108,3 +108,22 @@ tests:
                 Read the log of the Deployment nccl-canary-scheduler, and its /readyz. If it is well,
                 check that Prometheus scrapes it.
       - {alertname: NcclCanarySchedulerSilent, eval_time: 1h, exp_alerts: *silent}
+
+  - name: a hold that is not renewed alerts, and one that is does not
+    interval: 1m
+    input_series:
+      - {series: 'kube_node_spec_taint{key="nccl-canary/turn",node="n1",value="1"}', values: 1x5 stale}
+      - {series: 'kube_node_spec_taint{key="nccl-canary/turn",node="n1",value="2"}', values: _x6 1x5 stale}
+      - {series: 'kube_node_spec_taint{key="nccl-canary/turn",node="n1",value="3"}', values: _x12 1x20}
+      - {series: 'kube_node_spec_taint{key="nccl-canary/fault",node="n2"}', values: 1x32}
+    alert_rule_test:
+      - {alertname: NcclCanaryHoldOverdue, eval_time: 21m}
+      - alertname: NcclCanaryHoldOverdue
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Nodes are held for a turn past their deadline, and take no tenants.
+              action: >-
+                Run `canary release --overdue`. Then see why neither the scheduler nor the CronJob
+                nccl-canary-release did.

@@ -12,6 +12,7 @@ from tests.support.servers import wait_for
 STARTUP = {"key": "example.com/untested", "effect": "NoExecute"}
 FOREIGN = {"key": "example.com/repair", "value": "a", "effect": "NoSchedule"}
 OURS = {"key": "nccl-canary/fault", "value": "port", "effect": "NoSchedule"}
+TURN = {"key": "nccl-canary/turn", "effect": "NoSchedule"}
 CORDON = "node.kubernetes.io/unschedulable"
 SETTINGS = {
     "join": {"startupTaint": STARTUP["key"]},
@@ -33,6 +34,9 @@ RULES = {
     "removing our annotation": (metadata(annotations={"nccl-canary/reason": None}), None),
     "our taint": (taints(STARTUP, FOREIGN, OURS), None),
     "lifting the start-up taint": (taints(FOREIGN), None),
+    "a hold": (taints(STARTUP, FOREIGN, TURN | {"value": "1790000000"}), None),
+    "a hold with no deadline": (taints(STARTUP, FOREIGN, TURN), "its deadline"),
+    "an unknown taint of ours": (taints(STARTUP, FOREIGN, OURS | {"key": "nccl-canary/a"}), "only"),
     "a cordon": ({"spec": {"unschedulable": True}}, None),
     "a new label": (metadata(labels={"team": "a"}), "only labels and annotations"),
     "a look-alike label": (metadata(labels={"nccl-canary.io/a": "b"}), "only labels"),

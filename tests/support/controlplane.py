@@ -13,6 +13,7 @@ from kubernetes.client import Configuration
 from kubernetes.config import load_kube_config
 
 from canary.cluster.api import Api
+from canary.cluster.credentials import Credentials
 from tests.support.certificates import Authority
 from tests.support.servers import Server, conda_bin, free_port
 
@@ -98,7 +99,7 @@ class ControlPlane:
         """The product's own client, as that kubeconfig's user. `api` is the admin's."""
         configuration = Configuration()
         load_kube_config(str(kubeconfig), client_configuration=configuration)
-        self._apis.append(Api(configuration))
+        self._apis.append(Api(Credentials(configuration)))
         return self._apis[-1]
 
     def restart_controllers(self):

@@ -12,6 +12,7 @@ from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.errors import CanaryError, UsageError
 from canary.install.doctor import admission, pools, service
+from canary.install.doctor.access import check_access
 from canary.install.doctor.checks import Check, guarded, overall
 from canary.install.doctor.metrics import check_metrics
 from canary.install.doctor.pair import check_pair
@@ -80,6 +81,8 @@ class Checkup:
         yield from guarded("runtime_class", admission.check_runtime_class(api, config))
         yield from guarded("labels", pools.check_labels(api, config))
         yield from guarded("scheduler", service.check_scheduler(api, config))
+        access = check_access(api, config, self.open_store, self._nodes or (), self.clock)
+        yield from guarded("access", access)
 
     def _check_pool(self, api: Api, name: str) -> Iterator[Check]:
         config, pool = self.config, self.config.pool(name)

@@ -29,6 +29,7 @@ from canary.launch.kubernetes.objects import (
 )
 from canary.launch.kubernetes.outcome import manifest_of, outcome_of, seconds_held
 from canary.launch.kubernetes.progress import Stage, assess, first_pod, has_ended, has_started
+from canary.launch.kubernetes.queues import config_for
 from canary.launch.kubernetes.refusals import explain_refusal, is_refusal
 from canary.launch.kubernetes.stopwatch import Stopwatch
 from canary.model.jobs import Outcome, Output, ProbeJob
@@ -81,7 +82,7 @@ class KubernetesLauncher:
     def start(self, job: ProbeJob) -> Outcome | None:
         if why := out_of_reach(self._config.pool(job.pool), job):
             return Outcome.without_result(job, "network_unreachable", why)
-        batch, *owned = probe_objects(self._config, job, self._store_id)
+        batch, *owned = probe_objects(config_for(self._api, self._config, job), job, self._store_id)
         if message := self._lack_of_quota(batch):
             return self._refused(job, batch, message)
         try:

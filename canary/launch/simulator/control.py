@@ -1,5 +1,6 @@
 """NodeControl for a simulated cluster. It edits the members, so the fleet shows each change."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,8 +9,8 @@ from datetime import timedelta
 from canary.clock import Clock
 from canary.config.site import Config
 from canary.launch.simulator.cluster import SimulatedCluster
-from canary.model.control import Drained, LiveNode, Marks
-from canary.model.nodes import FAULT_TAINT, Node, Taint
+from canary.model.control import Drained, LiveNode, Marks, held_until
+from canary.model.nodes import FAULT_TAINT, QUARANTINE_TAINT, TURN_TAINT, Node, Taint
 from canary.model.runs import Source
 
 
@@ -18,7 +19,8 @@ class SimulatedControl:
 
     def __init__(self, cluster: SimulatedCluster, config: Config) -> None:
         self.events: list[tuple[str, str, str]] = []  # node, reason and message
-        self._cluster, self._ours = cluster, (FAULT_TAINT, config.join.startup_taint)
+        self._cluster, self._lock = cluster, threading.Lock()
+        self._ours = (FAULT_TAINT, QUARANTINE_TAINT, config.join.startup_taint)
         # By UID, so that a replaced node starts without them.
         self._marks: dict[str, Marks] = {}
         self._cordons: Counter[str] = Counter()
@@ -32,7 +34,9 @@ class SimulatedControl:
             if self.read(name) != live:
                 continue
             lifted, added = live.marks.holds - marks.holds, marks.holds - live.marks.holds
-            taints = [taint for taint in node.taints if taint.key not in lifted]
+            taints = [taint for taint in node.taints if taint.key not in {*lifted, TURN_TAINT}]
+            if marks.turn:
+                taints.append(Taint(TURN_TAINT, str(int(marks.turn.timestamp())), "NoSchedule"))
             taints += (Taint(key, "true", "NoSchedule") for key in sorted(added))
             self._marks[node.uid] = marks
             self._cordons[node.uid] += marks.cordoned and not node.cordoned
@@ -43,6 +47,9 @@ class SimulatedControl:
 
     def quarantined(self) -> Sequence[LiveNode]:
         return [self._live(node) for node in self._cluster.members if node.quarantined]
+
+    def held_for_turns(self) -> Sequence[LiveNode]:
+        return [self._live(node) for node in self._cluster.members if held_until(node)]
 
     def post_event(self, node: LiveNode, reason: str, message: str, warning: bool = False) -> None:
         self.events.append((node.name, reason, message))
@@ -62,9 +69,12 @@ class SimulatedControl:
             holds=frozenset(taint.key for taint in node.taints if taint.key in self._ours),
             cordoned=node.cordoned,
             quarantine=(kept.quarantine or "") if node.quarantined else None,
+            turn=held_until(node),
         )
         cordon = f"cordon-{self._cordons[node.uid]}" if node.cordoned else None
         return LiveNode(node.name, node.uid, marks, cordon, node, None, node.cell)
 
     def _put(self, node: Node) -> None:
-        self._cluster.members = [node if n.name == node.name else n for n in self._cluster.members]
+        with self._lock:
+            members = self._cluster.members
+            self._cluster.members = [node if n.name == node.name else n for n in members]

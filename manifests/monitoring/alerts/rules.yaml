@@ -68,6 +68,22 @@ spec:
               Run `canary drift --cell {{ $labels.cell }}`. Undo the change that it names, or accept
               it with `canary drift ack`.
 
+        # Each renewal changes the taint's value, and a lease is 10 minutes. That series is from
+        # kube-state-metrics, so this fires even if the scheduler is gone.
+        - alert: NcclCanaryHoldOverdue
+          expr: |
+            count(
+              kube_node_spec_taint{key="nccl-canary/turn"}
+              and kube_node_spec_taint{key="nccl-canary/turn"} offset 10m
+            ) or max(nccl_canary_turn_overdue_nodes) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Nodes are held for a turn past their deadline, and take no tenants.
+            action: >-
+              Run `canary release --overdue`. Then see why neither the scheduler nor the CronJob
+              nccl-canary-release did.
+
         - alert: NcclCanarySchedulerSilent
           expr: |
             time() - max(nccl_canary_heartbeat_timestamp_seconds) > 300

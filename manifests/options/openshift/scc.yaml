@@ -27,3 +27,6 @@ subjects:
   - kind: ServiceAccount
     name: nccl-canary-scheduler
     namespace: gpu-observability
+  - kind: ServiceAccount
+    name: nccl-canary-release
+    namespace: gpu-observability

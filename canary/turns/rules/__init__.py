@@ -1,0 +1,1 @@
+"""Who is due for a turn, and which nodes are held for it."""

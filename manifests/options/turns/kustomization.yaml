@@ -1,0 +1,5 @@
+# The setting access.mode: turn.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - release.yaml
