@@ -153,6 +153,17 @@ def test_the_pod_finds_what_a_node_and_an_image_lack(cluster, machine, doctor):
     assert "LimitMEMLOCK=infinity" in report.said("memlock")
 
 
+def test_a_pool_that_leaves_out_its_platforms_network_fails(cluster, doctor):
+    cluster.configure(pool={"fabric": "nvlink", "rails": {}})
+    cluster.add_nodes("plain")
+    cluster.add_nodes("oke", labels={"node.kubernetes.io/instance-type": "BM.GPU.H100.8"})
+
+    report = doctor("--no-pod")
+
+    assert report.names("fail") == {"network"}
+    assert "there is a network on oke." in report.said("network")
+
+
 def test_a_binary_built_without_mpi_is_named(cluster, machine, doctor):
     cluster.add_nodes("n1")
     shutil.copy(shutil.which("true"), machine.programs["binary"])

@@ -123,9 +123,7 @@ def sriov(cluster, jobs, _env):
 
 def dra(cluster, jobs, _env):
     """The real scheduler allocates the claim."""
-    pod = pod_of(
-        jobs["nvlink"], name="claiming", annotations=jobs["nvlink"]["metadata"]["annotations"]
-    )
+    pod = pod_of(jobs["nvlink"], name="claiming", labels={})
     cluster.api.create(path_of("Pod", namespace=NAMESPACE), pod)
     claims = path_of("ResourceClaim", namespace=NAMESPACE)
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from canary.config.pools import Pool
+from canary.install.platforms import load_platform
 from canary.probes.rail_maps import NodeRails, read_survey, survey_variables
 from tests.support.hosts import Host, plain_host
 from tests.support.objects import POOL
@@ -77,6 +78,13 @@ def test_a_topology_file_overrules_the_guess(topology, look, tmp_path):
 
     assert [port.address for port in found.rails.values()] == list(reversed(nics))
     assert not found.guessed
+
+    preset = load_platform("aks").preset(
+        {"node.kubernetes.io/instance-type": "Standard_ND96isr_H100_v5"}
+    )
+    (tmp_path / "topo.xml").write_text(preset.pool["mounts"]["/etc/nccl-topology.xml"]["text"])
+    found = look(tree, env={"NCCL_TOPO_FILE": str(tmp_path / "topo.xml")}).updated()
+    assert ([port.address for port in found.rails.values()], found.guessed) == (list(nics), False)
 
 
 @pytest.mark.parametrize("traits", [{}, {"state": "DOWN", "rate_gbps": 10}], ids=["gone", "down"])

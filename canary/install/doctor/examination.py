@@ -93,6 +93,8 @@ class Checkup:
             return
         members = [node for node in self._nodes if node.pool == name]
         yield from pools.check_nodes(pool, members)
+        if not pool.has_network:
+            yield from guarded("network", pools.check_no_network(api, pool), name)
         chosen = [node.name for node in members if node.name in self.pod_nodes]
         if not self.with_pod or (self.pod_nodes and not chosen):
             detail = "The image, the HCAs and memlock were not checked."

@@ -8,6 +8,8 @@ from canary.cluster.paths import path_of
 from canary.config.pools import Pool
 from canary.config.site import Config
 from canary.install.doctor.checks import Check
+from canary.install.platforms import load_platform, platform_names
+from canary.install.survey import gpu_nodes
 from canary.model.nodes import Node
 from canary.model.reasons import REASONS
 from canary.probes.kinds import overrides
@@ -36,6 +38,18 @@ def check_settings(pool: Pool) -> Iterator[Check]:
         yield Check("network", "fail", detail, remedy, pool.name)
     for said in overrides(pool):  # No failure: a pool may well share its `env` with tenants.
         yield Check("variables", "pass", said, pool=pool.name)
+
+
+def check_no_network(api: Api, pool: Pool) -> Iterator[Check]:
+    """Fails where the gates would open on NVLink alone, though the platform gives a fabric."""
+    selector = ",".join(f"{key}={value}" for key, value in pool.node_selector.items())
+    platforms = list(map(load_platform, platform_names()))
+    nodes = gpu_nodes(api.items(path_of("Node"), labelSelector=selector), (), platforms)
+    if networked := [node.name for node in nodes if "fabric" in node.preset.pool]:
+        detail = f"Its `fabric` is {pool.fabric}, but there is a network on {some_of(networked)}."
+        yield Check(
+            "network", "fail", detail, "Draft the pool again with `canary init`.", pool.name
+        )
 
 
 def check_labels(api: Api, config: Config) -> Iterator[Check]:
