@@ -39,7 +39,9 @@ def plain(text: str) -> str:
     """The text with ordinary spaces and line ends, and no terminal codes or invisible marks."""
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = strip_sequences(text).replace("\0", "")
+    if "\x1b" in text:
+        text = strip_sequences(text)
+    text = text.replace("\0", "")
     if not text.isascii():
         text = _UNPAIRED.sub("\ufffd", _INVISIBLE.sub("", _SPACE.sub(" ", text)))
     return text
