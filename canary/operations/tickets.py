@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from canary.config.pools import AUTO
 from canary.errors import TelemetryError, UsageError
 from canary.findings.rules.repeats import repeats
 from canary.findings.rules.waiving import waiver_of
@@ -159,7 +160,7 @@ def _part(
     known = (name, provider_id, state.leaf, state.driver)
     if found and found.uid == state.uid and (port := found.rails.get(finding.rail)):
         return Part(*known, _on_the_host(port), port.address, port.guid)
-    return Part(*known, used[0] if used else rail.port if rail and rail.hca else "", "", "")
+    return Part(*known, used[0] if used else rail.port if rail and rail.hca != AUTO else "", "", "")
 
 
 def _on_the_host(port: Port) -> str:

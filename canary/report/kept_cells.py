@@ -1,6 +1,6 @@
 """The cells of the live overview, kept from one request to the next while they still hold."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -40,13 +40,19 @@ class KeptCells:
         self._kept[name] = _Kept(cell, inputs, min(ends, default=cell.at + fresh_for))
         return cell
 
-    def known(self, pages: Pages, *, are_current: bool) -> dict[str, Cell]:
-        """Those that have been worked out, marked where they no longer hold."""
+    def holding(self, pages: Pages) -> set[str]:
         return {
-            name: replace(kept.cell, outdated=not holds)
+            name
+            for name in pages.cell_names
+            if (kept := self._kept.get(name)) and self._holds(kept, self._inputs(pages, name))
+        }
+
+    def known(self, pages: Pages, holding: Collection[str]) -> dict[str, Cell]:
+        """Those that have been worked out, marked unless they are known to hold."""
+        return {
+            name: replace(kept.cell, outdated=name not in holding)
             for name in pages.cell_names
             if (kept := self._kept.get(name))
-            for holds in [are_current or self._holds(kept, self._inputs(pages, name))]
         }
 
     def _holds(self, kept: _Kept, inputs: object) -> bool:

@@ -13,6 +13,11 @@ class Worker:
         self._lock = Lock()
         self._running: Future[None] | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        running = self._running
+        return running is not None and not running.done()
+
     def attempt(self, work: Callable[[], None], patience_s: float) -> bool:
         """True if `work` was begun now and ended in time. Raises what the awaited piece raised."""
         deadline = time.monotonic() + patience_s

@@ -67,7 +67,7 @@ def routes(site: Site, fleet: Fleet | None) -> list[BaseRoute]:
 class _LivePages:
     def __init__(self, site: Site, fleet: Fleet | None) -> None:
         self._site, self._fleet = site, fleet
-        self._turn = Lock()
+        self._turn, self._bundling = Lock(), Lock()
         self._cells, self._cell_worker = KeptCells(site), Worker()
         self._use: tuple[datetime, Inputs] | None = None
         self._use_worker = Worker()
@@ -91,8 +91,13 @@ class _LivePages:
         return Route(path, _answering(respond))
 
     def overview(self, pages: Pages, links: _Paths, _: Request) -> Page:
-        finished = self._cell_worker.attempt(lambda: self._cells.refresh(pages), _PATIENCE_S)
-        known = self._cells.known(pages, are_current=finished)
+        # Beside a busy thread each query waits for the interpreter, so the checking is done first.
+        holding = set() if self._cell_worker.is_busy else self._cells.holding(pages)
+        if len(holding) < len(pages.cell_names) and self._cell_worker.attempt(
+            lambda: self._cells.refresh(pages), _PATIENCE_S
+        ):
+            holding = set(pages.cell_names)
+        known = self._cells.known(pages, holding)
         # During a sweep no cell holds for long, and the page must not load itself for ever.
         old = self._site.clock.now() - _RECENT
         awaited = len(known) < len(pages.cell_names)
@@ -142,7 +147,7 @@ class _LivePages:
     def script(self, request: Request) -> Response:
         if not (text_of := _SCRIPTS.get(request.path_params["name"])):
             raise UsageError("There is no such file")
-        with self._one_at_a_time():
+        with self._bundling:
             text = text_of()
         return Response(text, 200, _HEADERS | {"Cache-Control": "max-age=86400"}, "text/javascript")
 

@@ -194,7 +194,7 @@ def test_a_kept_cell_is_not_shown_as_open_after_any_change(cell, change):
     assert kept.current(Pages(cell.site, cell.cluster), "c1") is first
     change(cell)
     pages = Pages(cell.site, cell.cluster)
-    assert kept.known(pages, are_current=False)["c1"].outdated
+    assert kept.known(pages, kept.holding(pages))["c1"].outdated
     assert (first.gate.decision, kept.current(pages, "c1").gate.decision == "open") == (
         "open",
         False,
