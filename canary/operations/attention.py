@@ -10,11 +10,12 @@ from canary.findings.rules.waiving import waiver_of
 from canary.gates.scheduler_state import scheduler_state
 from canary.model.control import is_held
 from canary.model.findings import Event, EventKind, Finding, Origin, Waiver
-from canary.model.nodes import FAULT_TAINT, Node
+from canary.model.nodes import FAULT_TAINT, Node, by_cell
 from canary.model.scope import shows_a_fault
 from canary.signals.sources import SOURCES
 from canary.site import Site
 from canary.store import events, findings, sights, waivers
+from canary.turns.stored import TurnFigures, figures, load_standings
 
 _LATELY = timedelta(days=30)
 
@@ -36,6 +37,7 @@ class Attention(NamedTuple):
     waived: Sequence[tuple[Finding, Waiver]]
     closed_lately: Sequence[Finding]  # newest first
     repeats: Sequence[Repeat]
+    turns: Mapping[str, TurnFigures]  # by cell, under `access.mode: turn`
 
 
 class Blindness(NamedTuple):
@@ -59,6 +61,11 @@ def attention(site: Site, nodes: Sequence[Node] | None) -> Attention:
         known, excuses = findings.every(connection), waivers.in_force(connection, now)
         held = [node.name for node in fleet.values() if node.quarantined]
         quarantines = events.search(connection, None, held, [EventKind.QUARANTINE])
+        taking_turns = by_cell(fleet.values()) if site.config.access.mode == "turn" else {}
+        turns = {
+            cell: figures(connection, site.config, members, load_standings(connection, cell), now)
+            for cell, members in taking_turns.items()
+        }
     still_open = [(f, waiver_of(f, excuses)) for f in known if not f.closed_at]
     standing = [finding for finding, waiver in still_open if not waiver]
     quarantined = {event.node: event for event in quarantines}
@@ -95,6 +102,7 @@ def attention(site: Site, nodes: Sequence[Node] | None) -> Attention:
         [(finding, waiver) for finding, waiver in still_open if waiver],
         sorted(closed, key=lambda finding: finding.closed_at or now, reverse=True),
         [each for each in repeats(known) if nodes is None or each.node in fleet],
+        turns,
     )
 
 

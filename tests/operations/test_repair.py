@@ -21,11 +21,14 @@ from canary.model.ports import Port, RailMap
 from canary.operations import tickets
 from canary.operations.attention import attention
 from canary.operations.nodes import node_history
+from canary.probes.kinds import targets_of
 from canary.probes.rail_maps import USES
 from canary.report.kept_cells import KeptCells
 from canary.report.pages import Pages
 from canary.report.ticket import archive, reproduction
 from canary.store import events, logs, rail_maps
+from canary.turns.rules.due import Standing
+from canary.turns.stored import save_standings
 from tests.support.cell import Cell
 from tests.support.prometheus import prometheus_server
 
@@ -175,6 +178,17 @@ def test_the_cost_counts_gpus_behind_a_fault_and_their_hours_out_of_service(cell
     assert (found.gpus_behind_a_fault, found.gpu_hours_out) == (8, 160)
     assert [(each.nodes, each.gpus) for each in found.concerns] == [(("n1",), 8), (("n5",), 0)]
     assert all("canary gate node" in each.next_step for each in found.concerns)
+
+
+def test_the_overview_says_who_waits_for_a_turn(make_site, url):
+    cell = Cell.of(make_site, url, access={"mode": "turn"})
+    cell.change(7, obstacle="busy")
+    cell.probe({f"n{n}": targets_of(cell.site.config.pools[0], f"n{n}") for n in range(7)})
+    with cell.site.store.write() as connection:
+        save_standings(connection, "c1", {"n7": Standing(False, None)})
+    links = SimpleNamespace(to=lambda *_: None)
+    page = Pages(cell.site, cell.cluster).overview(links).body
+    assert "88% of the nodes are proven. Waiting for a turn: n7." in page
 
 
 @pytest.mark.parametrize(
