@@ -5,7 +5,7 @@ Simulated, and all of it assumed. A cell has 128 nodes. Jobs take 1 to 64 whole 
 probe takes a third of 40 s. Ports are those of modelled_cell. Each day one port becomes 10% slow.
 Once named, its node is cordoned for an hour when next free, repaired and put through the gate.
 
-Allocation differs by points from month to month, so its row takes many more cells. Those keep the
+Allocation differs by points from month to month, so its row takes more cells. Those keep the
 real turn rules, but in place of the planner each test ends after 40 s with a partner.
 """
 
@@ -352,31 +352,33 @@ ROWS = (
 )
 
 
+def compare(title: str, single_gpus: float, options: argparse.Namespace) -> None:
+    print(f"\n{title + ' (simulated)':46}{'target':14}{'turn':20}idle")
+    tallies = [
+        run(PlannedMonth, options.cells, options.days, mode, single_gpus)
+        for mode in ("turn", "idle")
+    ]
+    for (name, target), turn, idle in zip(ROWS, *map(column, tallies), strict=True):
+        print(f"{name:46}{target:14}{turn:20}{idle}")
+    turn, idle = (
+        run(Month, options.allocation_cells, options.days, mode, single_gpus).allocated
+        for mode in ("turn", "idle")
+    )
+    means = (f"{statistics.mean(each):.2f}%" for each in (turn, idle))
+    print(f"{'allocated':46}{'':14}{next(means):20}{next(means)}")
+    lost = [without - with_turns for with_turns, without in zip(turn, idle, strict=True)]
+    margin = 1.96 * statistics.stdev(lost) / math.sqrt(len(lost))
+    print(f"{'allocation lost, points':46}{'0.2':14}{statistics.mean(lost):.2f} +- {margin:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=6)
-    parser.add_argument("--allocation-cells", type=int, default=100)
+    parser.add_argument("--cells", type=int, default=1)
+    parser.add_argument("--allocation-cells", type=int, default=8)
     parser.add_argument("--days", type=int, default=30)
     options = parser.parse_args()
     for title, single_gpus in (("Whole nodes", 0.0), ("A tenth of the jobs take one GPU", 0.1)):
-        print(f"\n{title + ' (simulated)':46}{'target':14}{'turn':20}idle")
-        tallies = [
-            run(PlannedMonth, options.cells, options.days, mode, single_gpus)
-            for mode in ("turn", "idle")
-        ]
-        for (name, target), turn, idle in zip(ROWS, *map(column, tallies), strict=True):
-            print(f"{name:46}{target:14}{turn:20}{idle}")
-        turn, idle = (
-            run(Month, options.allocation_cells, options.days, mode, single_gpus).allocated
-            for mode in ("turn", "idle")
-        )
-        means = (f"{statistics.mean(each):.2f}%" for each in (turn, idle))
-        print(f"{'allocated':46}{'':14}{next(means):20}{next(means)}")
-        lost = [without - with_turns for with_turns, without in zip(turn, idle, strict=True)]
-        margin = 1.96 * statistics.stdev(lost) / math.sqrt(len(lost))
-        print(
-            f"{'allocation lost, points':46}{'0.2':14}{statistics.mean(lost):.2f} +- {margin:.2f}"
-        )
+        compare(title, single_gpus, options)
 
 
 if __name__ == "__main__":
