@@ -153,7 +153,7 @@ def test_a_fault_that_is_no_xid_closes_the_cell_until_the_node_gate_sees_it_gone
 
 
 def test_new_xids_cordon_only_if_told_to_within_the_breaker_and_evict_nobody(
-    cluster, exporter, look, canary
+    cluster, exporter, look, canary, caplog
 ):
     names = ("a1", "a2", "a3")
     configure(cluster, exporter, cordonOnXid=True)
@@ -168,12 +168,14 @@ def test_new_xids_cordon_only_if_told_to_within_the_breaker_and_evict_nobody(
     look()
     look()
     assert [is_quarantined(cluster, name) for name in names] == [False, True, False]
+    assert [r.fields["node"] for r in caplog.records if r.msg == "quarantined"] == ["a2"]
     causes = sorted(finding["cause"] for finding in canary("status", "--json").json["findings"])
     assert causes == ["breaker_open", "xid", "xid", "xid"]
     pod = cluster.api.get(path_of("Pod", tenant, namespace=TENANTS))
     assert "deletionTimestamp" not in pod["metadata"]
 
-    cluster.patch_node("a2", spec={"unschedulable": False})
+    assert QUARANTINE in cluster.taints("a2")
+    cluster.patch_node("a2", spec={"unschedulable": False, "taints": []})
     look()
     assert not cluster.node("a2")["spec"].get("unschedulable")
     assert is_quarantined(cluster, "a3")

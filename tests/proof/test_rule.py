@@ -96,11 +96,15 @@ def test_a_pass_speaks_only_for_what_was_measured_under_todays_limits(cell, pool
 def test_a_source_that_the_site_goes_without_is_named_in_the_decision(cell):
     assert [note.partition(":")[0] for note in cell.decide().notes] == [
         "Blind to flaps",
+        "Blind to links",
         "Blind to silicon",
     ]
-    away = {"prometheus": {"url": "http://127.0.0.1:9"}, "gates": {"blindTo": ["flaps", "silicon"]}}
+    away = {
+        "prometheus": {"url": "http://127.0.0.1:9"},
+        "gates": {"blindTo": ["flaps", "links", "silicon"]},
+    }
     cell.site = configured(cell.site, **away)
-    assert (cell.decide().decision, len(cell.decide().notes)) == ("open", 2)
+    assert (cell.decide().decision, len(cell.decide().notes)) == ("open", 3)
 
 
 def test_a_node_stays_cordoned_while_prometheus_is_away(cell):
