@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -65,7 +65,16 @@ class Config(Settings):
     @property
     def measuring_digest(self) -> str:
         """Equal for two configurations that launch the same probes and judge them alike."""
-        settings = self.model_dump(mode="json", include=_MEASURING)
+        return self._digest(_MEASURING)
+
+    @property
+    def layout_digest(self) -> str:
+        """Equal for two configurations that agree on which nodes and rails there are."""
+        per_pool = {"name", "node_selector", "sku", "gpus", "fabric", "rails"}
+        return self._digest({"labels": True, "pools": {"__all__": per_pool}})
+
+    def _digest(self, include: Any) -> str:
+        settings = self.model_dump(mode="json", include=include)
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def pool(self, name: str) -> Pool:

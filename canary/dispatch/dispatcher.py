@@ -18,7 +18,7 @@ from canary.model.runs import Source, Verdict
 from canary.planning.plan import RETRYING, plan
 from canary.probes.jobs import build_job
 from canary.site import Site
-from canary.store import cell_members, events, jobs, queue, runs, settings
+from canary.store import cell_members, jobs, queue, runs, settings
 from canary.store.database import Connection
 from canary.store.jobs import JobState, QueuedJob
 
@@ -77,7 +77,7 @@ class Dispatcher:
         self.waiting: dict[int, str] = {}  # why each open request waits
         self._site, self._fleet, self._batch = site, fleet, batch
         self._source = launcher.source
-        self._flow = JobFlow(site, launcher, planning_s)
+        self._flow = JobFlow(site, launcher, planning_s, batch)
         self._look_every, self._planning_s = look_every, planning_s
         self._looked: tuple[object, datetime] = (None, site.clock.now())
         self._swept_at: datetime | None = None
@@ -254,7 +254,6 @@ class Dispatcher:
             nodes,
             in_flight,
             *history,
-            events.since_runs(connection, history.runs),
             config,
             now,
             0 if paused else max(0, room),

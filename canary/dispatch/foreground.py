@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from canary.dispatch.dispatcher import Dispatcher, Tick
@@ -16,9 +16,10 @@ from canary.launch import Launcher
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import Fleet, Node
 from canary.model.runs import Run, Source, Target, Verdict, worst
+from canary.proof.rules import Claim, Subjects
 from canary.signals.watching import any_configured, catch_up
 from canary.site import Site
-from canary.store import queue, runs
+from canary.store import events, queue, runs
 from canary.store.jobs import JobState
 
 _LOOK_EVERY = timedelta(seconds=3)
@@ -85,7 +86,17 @@ def probe_now(
         review(site, _read_signals(site, fleet, launcher, errand))
     with site.store.read() as connection:
         asked = queue.of_batch(connection, batch)
-        return ProbeResult(asked, runs.launched_for(connection, asked), trouble)
+        made = runs.launched_for(connection, asked)
+        subjects = Subjects(site.config, events.since_runs(connection, made))
+    last = {Target(node, run.probe, run.rail): run for run in sorted(made) for node in run.nodes}
+    voided = {t.node for t, run in last.items() if subjects.later_signal(Claim(run, t))}
+    ended = [
+        replace(request, verdict=Verdict.UNKNOWN, reasons=("voided",))
+        if request.verdict is Verdict.PASS and request.node in voided
+        else request
+        for request in asked
+    ]
+    return ProbeResult(ended, made, trouble)
 
 
 def _read_signals(site: Site, fleet: Fleet, launcher: Launcher, errand: Errand) -> set[str]:

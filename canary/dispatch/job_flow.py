@@ -48,11 +48,13 @@ class StepResult:
 
 
 class JobFlow:
-    def __init__(self, site: Site, launcher: Launcher, reviewing_s: float) -> None:
+    def __init__(
+        self, site: Site, launcher: Launcher, reviewing_s: float, batch: str | None
+    ) -> None:
         """After `reviewing_s`, a step leaves the findings of further cells to the next."""
         self._site = site
         self._launcher = launcher
-        self._reviewing_s = reviewing_s
+        self._reviewing_s, self._batch = reviewing_s, batch
         self._removed_jobs: set[int] = set()
         self._reviewed_jobs: set[int] = set()
 
@@ -101,9 +103,11 @@ class JobFlow:
                 self._launcher.remove(name)
 
     def _active(self) -> list[QueuedJob]:
-        """The Jobs that are not done, but for those that a command with other settings awaits."""
+        """The Jobs that are not done, but for those of a process with other settings."""
         with self._site.store.read() as connection:
             active = jobs.active(connection, self._launcher.source)
+            if active and self._batch and self._site.defers(connection, "measuring_digest"):
+                return [queued for queued in active if queued.batch == self._batch]
             digest = self._site.config.measuring_digest
             foreign = queue.batches_configured_otherwise(connection, digest) if active else ()
         return [queued for queued in active if queued.batch not in foreign]

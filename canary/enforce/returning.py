@@ -11,12 +11,15 @@ from canary.enforce.acting import act
 from canary.errors import ClusterError
 from canary.gates import cell as gates
 from canary.gates import node as node_gate
+from canary.gates.last_decision import last_node_decision
 from canary.launch import Launcher
 from canary.model.control import LiveNode, Marks, NodeControl
-from canary.model.decisions import Answer, Decision
+from canary.model.decisions import Answer, Decision, Gate
 from canary.model.jobs import Trigger
 from canary.model.nodes import FAULT_TAINT, QUARANTINE_TAINT, Fleet, Node
+from canary.proof.rules import UNWATCHED
 from canary.site import Site
+from canary.store import decisions
 from canary.turns.taking import turns_for_a_command
 
 _CORDON_WAIT = timedelta(seconds=5)
@@ -108,3 +111,16 @@ def _await_cordon(site: Site, control: NodeControl, node: Node) -> str | None:
             return live.cordon
         site.clock.sleep(0.1)
     return None
+
+
+def withdraw_lapsed_passes(site: Site, control: NodeControl, nodes: Sequence[Node]) -> None:
+    """Takes the mark that admits `kubectl uncordon` off a node whose gate is no longer open."""
+    for node in (node for node in nodes if node.cordoned):
+        with site.store.read() as connection:
+            asked = decisions.search(connection, Gate.NODE, node.name, limit=1)
+        live = control.read(node.name) if asked and asked[0].decision is Answer.OPEN else None
+        if live and live.cordon and live.marks.passed_cordon == live.cordon:
+            reasons = last_node_decision(site, node).reasons
+            # A source may be back in a moment, and the gate takes GPUs to pass again.
+            if any(reason.code != UNWATCHED for reason in reasons):
+                control.edit(node.name, lambda live: replace(live.marks, passed_cordon=None))

@@ -9,7 +9,7 @@ from canary.model.findings import Event, EventKind
 from canary.model.nodes import Node
 from canary.model.scope import NODE_DELETED
 from canary.site import Site
-from canary.store import cell_members, events, findings, rail_maps
+from canary.store import cell_members, events, findings, rail_maps, silicon
 
 
 def remember_cells(
@@ -18,6 +18,8 @@ def remember_cells(
     """Adds `nodes`, which are all of `cell` or of the fleet, and drops those deleted or moved."""
     present = {(node.cell, node.name) for node in nodes if cell in (None, node.cell)}
     with site.store.read() as connection:
+        if site.defers(connection, "layout_digest"):
+            return
         remembered = cell_members.load(connection, cell)
     absent = {name: control.read(name) for _, name in remembered - present}
     left = [
@@ -40,6 +42,8 @@ def remember_cells(
         for finding in findings.open_findings(connection):
             if finding.nodes and deleted.issuperset(finding.nodes):
                 findings.close(connection, finding.id, now, NODE_DELETED)
+                # Should the card come back with its XID, that must be news again.
+                silicon.forget_scrape(connection, finding.subject)
     if deleted:
         review(site, {c for c, name in left if name in deleted})
 

@@ -30,7 +30,6 @@ from canary.telemetry.dcgm import PRESENT, Dcgm, SavedSamples, Window
 from canary.telemetry.gpu_health import read_gpus, read_xids
 
 _OVERLAP = timedelta(minutes=10)  # reaches a scrape from before the XID, which dates it
-_LONGEST_CATCH_UP = timedelta(days=1)
 _HISTORY = (EventKind.XID, EventKind.QUARANTINE, EventKind.RETURN_TO_SERVICE)
 
 
@@ -42,7 +41,7 @@ class XidCheck(NamedTuple):
 
 def check(site: Site, dcgm: Dcgm, nodes: Sequence[Node], located: Mapping[str, str]) -> None:
     """Record the hardware XIDs that are new since any process last looked at each card."""
-    if not (scrapes := _suspects(site, dcgm, located)):
+    if not (scrapes := _suspects(site, dcgm, located, unread_since(site, nodes))):
         return
     now, by_name = site.clock.now(), {node.name: node for node in nodes}
     with site.store.write() as connection:
@@ -61,24 +60,24 @@ def check(site: Site, dcgm: Dcgm, nodes: Sequence[Node], located: Mapping[str, s
 
 def unrecorded(site: Site, dcgm: Dcgm, located: Mapping[str, str]) -> set[str]:
     """The nodes on which `check` would record an XID."""
-    scrapes = _suspects(site, dcgm, located)
+    scrapes = _suspects(site, dcgm, located, unread_since(site))
     with site.store.read() as connection:
         last = silicon.last_scrapes(connection)
     return {located[u] for u, seen in scrapes.items() if _new_xids(site, last.get(u), seen)}
 
 
-def unread_since(site: Site) -> datetime:
+def unread_since(site: Site, nodes: Sequence[Node] = ()) -> datetime:
+    """Where a reading of these nodes' cells, or of the fleet, must begin."""
     now = site.clock.now()
     with site.store.read() as connection:
-        last = sights.get(connection, SILICON)
-    start = min(last.read_until, now) if last and last.read_until else now
-    return max(start, now - _LONGEST_CATCH_UP) - _OVERLAP
+        start = sights.unread_since(connection, SILICON, {node.cell for node in nodes}, now)
+    return max(start, now - site.config.gates.fresh_for) - _OVERLAP
 
 
 def survey(site: Site, dcgm: Dcgm, nodes: Sequence[Node]) -> list[Gpu]:
     """The nodes' cards as they are now, after recording their new XIDs and faults."""
     now = site.clock.now()
-    located = locate(dcgm, nodes, Window(unread_since(site), now))
+    located = locate(dcgm, nodes, Window(unread_since(site, nodes), now))
     check(site, dcgm, nodes, located)
     gpus = read_gpus(dcgm, located, Window(now - PRESENT, now))
     gpu_faults.record(site, gpus, nodes)
@@ -105,7 +104,9 @@ def examine(site: Site, node: Node, files: Sequence[Path] = ()) -> XidCheck:
             f"{xid.subject} on {node.name}: XID {xid.data['code']} at {rfc3339(xid.at)}, which "
             f"counts until the node reboots or until {rfc3339(xid.at + live_for)}."
         )
-    blind = expected and any(not _in_sight(finding, node, gpus) for finding in open_here)
+    # An XID ends with a reboot or with time. Only a reading can show the end of another fault.
+    to_read = (f for f in open_here if expected or f.cause not in (XID, XID_AGAIN))
+    blind = any(not _in_sight(finding, node, gpus) for finding in to_read)
     blind |= bool(files) and not gpus
     return XidCheck(tuple(faults), blind, note)
 
@@ -114,9 +115,11 @@ def open_gpu_findings(connection: Connection) -> list[Finding]:
     return findings.open_findings(connection, origin=Origin.SILICON)
 
 
-def _suspects(site: Site, dcgm: Dcgm, located: Mapping[str, str]) -> dict[str, list[XidScrape]]:
+def _suspects(
+    site: Site, dcgm: Dcgm, located: Mapping[str, str], since: datetime
+) -> dict[str, list[XidScrape]]:
     """The unread scrapes of the cards that may show a hardware XID, or did when last read."""
-    window = Window(unread_since(site), site.clock.now())
+    window = Window(since, site.clock.now())
     with site.store.read() as connection:
         showing = {u for u, s in silicon.last_scrapes(connection).items() if s.last or s.counts}
     shown = dcgm.with_xids(min(site.config.silicon.hardware_xids), window)

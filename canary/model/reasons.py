@@ -169,6 +169,7 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                         "Retest when a node that passes is idle."),
         "superseded": ("A newer request took its place, after another flap or reboot.",
                        "Nothing; the newer request will be served."),
+        "voided": ("It passed, but a flap or a GPU fault was seen during its test.", "Run again."),
         "paused": ("Probing is paused.", "Run `canary resume`."),
         "deadline": ("The request's time ran out before it was served.",
                      "Run again, or raise the limits on concurrency and GPU time."),

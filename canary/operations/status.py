@@ -16,7 +16,7 @@ from canary.gates.scheduler_state import SchedulerState, scheduler_state
 from canary.gates.survey import CellSurvey, survey
 from canary.gpu_health import readings
 from canary.model.findings import Finding, Waiver
-from canary.model.nodes import Node
+from canary.model.nodes import UNFIT, Node
 from canary.model.scope import BLAMING, by_node, covers, shows_a_fault
 from canary.probes.kinds import targets_of
 from canary.proof.rules import INGESTED, UNPROVEN
@@ -158,6 +158,7 @@ def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: CellS
             by_name[node.name] = [seen.examiner.evidence(target, node) for target in targets]
 
     blamed = by_node(f for f in seen.findings if f.kind in BLAMING and shows_a_fault(f))
+    unfit = {node.name for node in members or () if node.obstacle in UNFIT}
     counts: Counter[str] = Counter()
     for name, evidence in by_name.items():
         missing = {each.gap for each in evidence} - {None}
@@ -168,7 +169,7 @@ def _coverage(site: Site, cell: str, members: Sequence[Node] | None, seen: CellS
         elif missing & {INGESTED, UNPROVEN}:
             counts.update(["untested", "unproven"])
         else:
-            counts["stale" if missing else "covered"] += 1
+            counts["stale" if missing or name in unfit else "covered"] += 1
     passes = (
         each for evidence in by_name.values() for each in evidence if each.gap not in _NO_PASS
     )

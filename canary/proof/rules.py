@@ -88,7 +88,8 @@ class Subjects:
         for words, before, now in (
             ("the node was replaced", then.uid, node.uid),
             ("a reboot", then.boot_id, node.boot_id),
-            ("a driver change", then.driver, node.driver),
+            # The label lapses whenever its operator restarts.
+            ("a driver change", then.driver, node.driver or then.driver),
             ("a change of leaf", then.leaf, node.leaf),
             ("a change of cell", run.cell, node.cell),
             ("a change of the pool's SKU", run.key.sku, pool.sku),
@@ -218,6 +219,6 @@ CLAUSES: dict[str, Callable[[ProofRule, Claim], Flaw | None]] = {
     "path": _path,
     "same_subject": _same_subject,
     "todays_limits": _todays_limits,
+    "watched": _watched,  # before the next, since a busy node may be forgiven a stale pass
     "in_time": _in_time,
-    "watched": _watched,
 }

@@ -49,6 +49,9 @@ class ProofSeries:
                 self._cells.pop(cell, None)
                 self._cells[cell] = list(self._examine(cell, members[cell]))
                 self._inputs[cell] = inputs[cell]
+            elif cell in self._cells:
+                self._cells[cell] = [node._replace(proven=False) for node in self._cells[cell]]
+                self._inputs.pop(cell, None)
 
     def text(self, now: datetime) -> list[bytes]:
         ages, proven = "", ""

@@ -20,6 +20,7 @@ from canary.dispatch.dispatcher import Dispatcher, Tick
 from canary.enforce.acting import act
 from canary.enforce.admission import Admission
 from canary.enforce.gpu_faults import quarantine_after_xids
+from canary.enforce.returning import withdraw_lapsed_passes
 from canary.errors import ClusterError, StoreError
 from canary.findings.membership import remember_cells
 from canary.gates import scheduler_state
@@ -135,6 +136,8 @@ class Service:
             raise self._foreign_store
 
     def _serve(self) -> None:
+        with self.parts.attempt("store"), self.site.store.write() as connection:
+            self.site.announce(connection)
         self.fleet.start()
         self._wait_for_fleet()
         while not self._stopping.is_set():
@@ -268,6 +271,7 @@ class Service:
 
     def _act(self) -> None:
         """Shows conclusions on nodes, in its own thread so that a thousand hold up no join."""
+        withdraw_lapsed_passes(self.site, self._control, self.fleet.nodes())
         while True:
             with self._lock:
                 settled = dict(self._settled)
@@ -287,6 +291,7 @@ class Service:
         failing = {part: why for part, why in self.parts.problems().items() if why}
         failing.pop("store", None)  # If this is written, the store works.
         with self.site.store.write() as connection:
+            self.site.announce(connection)
             scheduler_state.report(connection, self.heartbeat, failing)
             current = {finding.id: finding for finding in findings.open_findings(connection)}
         logged = current if self._logged_findings is None else self._logged_findings

@@ -25,7 +25,7 @@ class DcgmSource(EvidenceSource):
         now, read_until = site.clock.now(), None
         try:
             with open_dcgm(site) as dcgm:
-                unread = Window(xids.unread_since(site), now)
+                unread = Window(xids.unread_since(site, nodes), now)
                 located = locate(dcgm, nodes, unread)
                 xids.check(site, dcgm, nodes, located)
                 faults.check(site, dcgm, nodes, located)

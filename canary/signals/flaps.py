@@ -14,7 +14,7 @@ from canary.model.triggers import KnownNode, Signal
 from canary.signals import EvidenceSource
 from canary.signals.rules import with_signal
 from canary.site import Site
-from canary.store import events, flapped_ports, known_nodes, queue, rail_maps, runs, sights
+from canary.store import events, flapped_ports, known_nodes, queue, rail_maps, sights
 from canary.telemetry.flaps import OF_PEERS, PortFinder, Reading, Rise, read_links, why_unseen
 from canary.telemetry.prometheus import PrometheusClient
 
@@ -74,15 +74,12 @@ class FlapSource(EvidenceSource):
         return Sight(now, now, blind, why, frozenset(reading.down))
 
     def _unread_since(self, nodes: Sequence[Node], now: datetime) -> datetime:
-        """The end of the last reading. Before any, flaps matter from the first run on."""
-        starts = [now]
+        cells = {node.cell for node in nodes}
         with self._site.store.read() as connection:
-            for cell in {node.cell for node in nodes}:
-                last = sights.get(connection, FLAPS, cell)
-                starts.append((last and last.read_until) or runs.first_at(connection, cell) or now)
+            for last in (sights.get(connection, FLAPS, cell) for cell in cells):
                 for name in last.lost if last else ():  # For how long is not stored.
                     self._blind_since.setdefault(name, now - self._site.config.gates.fresh_for)
-        return min(starts)
+            return sights.unread_since(connection, FLAPS, cells, now)
 
     def _read_since(
         self, client: PrometheusClient, nodes: Sequence[Node], start: datetime, now: datetime

@@ -12,6 +12,7 @@ from canary.site import Site
 from canary.store import sights
 from canary.store.database import Connection
 
+_READING_TAKES = timedelta(seconds=15)
 _JUST_NOW = timedelta(seconds=1)
 _SHORTEST_GRACE = timedelta(minutes=2)
 
@@ -30,9 +31,28 @@ def catch_up(site: Site, nodes: Sequence[Node], *, to_the_second: bool = False) 
         if all(each and abs(site.clock.now() - each.at) < within for each in last):
             continue
         sight = source.read(nodes)
+        if sight.read_until is None and _scheduler_reads_it(site, name, source):
+            continue
         with site.store.write() as connection:
             for cell, members in cells.items():
                 sights.put(connection, name, sight, members, cell)
+
+
+def _scheduler_reads_it(site: Site, name: str, source: EvidenceSource) -> bool:
+    """Waits for the scheduler's next reading, since only it may be able to reach the source."""
+
+    def last() -> Sight | None:
+        with site.store.read() as connection:
+            return sights.get(connection, name)
+
+    began, first = site.clock.now(), last()
+    if not first or first.read_until != first.at or abs(began - first.at) >= _grace(source):
+        return False
+    while last() == first:
+        if abs(site.clock.now() - began) > source.interval + _READING_TAKES:
+            return False
+        site.clock.sleep(1)
+    return True
 
 
 def any_configured(site: Site) -> bool:

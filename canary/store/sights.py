@@ -1,6 +1,6 @@
 """Each evidence source's last reading of the whole fleet, and of cells that a command has read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from canary.model.nodes import Node
 from canary.model.sight import FLAPS, NOT_READ, SILICON, Sight
-from canary.store import cell_members, settings
+from canary.store import cell_members, runs, settings
 
 # A source that stays blind repeats one answer, which may name thousands of nodes.
 _REPEAT_AFTER = timedelta(minutes=1)
@@ -22,6 +22,20 @@ def get(connection: Connection, name: str, cell: str | None = None) -> Sight | N
     stored = cell is not None and settings.get(connection, _key(name, cell))
     stored = stored or settings.get(connection, _key(name)) or _from_0_1_0(connection, name)
     return _sight(stored) if stored else None
+
+
+def unread_since(
+    connection: Connection, name: str, cells: Collection[str], now: datetime
+) -> datetime:
+    """The end of the cells' oldest reading. Before any, signals matter from a cell's first run."""
+    starts = [now]
+    for cell in cells or (None,):
+        last = get(connection, name, cell)
+        first_run = (
+            runs.first_at(connection, cell) if cell and not (last and last.read_until) else None
+        )
+        starts.append((last and last.read_until) or first_run or now)
+    return min(starts)
 
 
 def _key(name: str, cell: str | None = None) -> str:

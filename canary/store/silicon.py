@@ -61,5 +61,9 @@ def last_scrapes(connection: Connection) -> dict[str, XidScrape]:
 
 def put_scrape(connection: Connection, uuid: str, scrape: XidScrape) -> None:
     row = {"uuid": uuid, "at": scrape.at, "last": sorted(scrape.last), "counts": scrape.counts}
-    connection.execute(xid_scrapes.delete().where(xid_scrapes.c.uuid == uuid))
+    forget_scrape(connection, uuid)
     connection.execute(xid_scrapes.insert(), row)
+
+
+def forget_scrape(connection: Connection, uuid: str) -> None:
+    connection.execute(xid_scrapes.delete().where(xid_scrapes.c.uuid == uuid))

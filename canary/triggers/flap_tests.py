@@ -15,9 +15,11 @@ from canary.model.runs import FABRIC, RAIL, Source, Target, Verdict
 from canary.model.scope import RECOVERED, SUPERSEDED
 from canary.model.triggers import FlappedPort
 from canary.probes.kinds import targets_of
+from canary.proof.loading import load_rule
+from canary.proof.rules import Claim
 from canary.signals.rules import STORM_GAP, is_storm, port_finding, storm_finding, storms
 from canary.site import Site
-from canary.store import findings, flapped_ports, newest, queue, runs
+from canary.store import events, findings, flapped_ports, newest, queue, runs
 from canary.store.database import Connection
 from canary.store.flapped_ports import PortName
 
@@ -36,7 +38,7 @@ def follow_flaps(
 class _FlapReview:
     def __init__(self, site: Site, connection: Connection, view: FleetView, source: Source) -> None:
         self._config, self._settings = site.config, site.config.flaps
-        self._now = site.clock.now()
+        self._site, self._now = site, site.clock.now()
         self._connection, self._view, self._source = connection, view, source
         self._ports: dict[PortName, FlappedPort] = {}
         found = findings.open_findings(connection, origin=Origin.FLAP)
@@ -48,7 +50,8 @@ class _FlapReview:
         unlabelled = {}
         for name, port in before.items():
             node = self._view.members.get(port.node)
-            if node is None and port.node in self._view.names and not self._is_old(port):
+            matters = name in self._port_findings or not self._is_old(port)
+            if node is None and port.node in self._view.names and matters:
                 unlabelled[name] = port
             elif node is None or node.uid != port.uid or not self._targets(node, port.rail):
                 self._close(self._port_findings.pop(name, None), "node_deleted")
@@ -123,10 +126,13 @@ class _FlapReview:
         node, target = self._view.members[port.node], _own_target(port)
         where = runs.RunFilter(node=node.name, rail=port.rail, probe=target.probe, since=since)
         partners: set[str] = set()
-        for run in runs.search(self._connection, where):
+        found = runs.search(self._connection, where)
+        happened = events.since_runs(self._connection, found)
+        rule = load_rule(self._connection, self._site, node.cell, happened)
+        for run in found:
             if run.verdict is Verdict.FAIL:
                 partners.clear()
-            elif run.verdict is Verdict.PASS:
+            elif run.verdict is Verdict.PASS and not rule.flaw(Claim(run, target, node)):
                 partners.update(set(run.nodes) - {node.name})
         peers = sum((n.cell, n.pool) == (node.cell, node.pool) for n in self._view.members.values())
         return len(partners) >= max(1, min(self._config.findings.passes_to_close, peers - 1))

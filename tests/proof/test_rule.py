@@ -9,16 +9,21 @@ from canary.catalog.catalog import load_catalog
 from canary.config.site import Config
 from canary.dispatch.dispatcher import Dispatcher
 from canary.dispatch.foreground import Errand, probe_now
-from canary.enforce.returning import gate_node
+from canary.enforce.returning import gate_node, withdraw_lapsed_passes
 from canary.findings.membership import remember_cells
 from canary.findings.review import review
 from canary.gates.last_decision import last_node_decision
 from canary.launch.simulator.control import SimulatedControl
 from canary.model.control import LiveNode, Marks
-from canary.model.findings import Finding, Kind, Origin
+from canary.model.findings import Event, EventKind, Finding, Kind, Origin
+from canary.model.jobs import Request, Trigger
 from canary.model.runs import RAIL, Target
+from canary.model.sight import Sight
+from canary.operations.gates import gate_cell
 from canary.operations.status import status
-from canary.store import findings
+from canary.probes.kinds import targets_of
+from canary.signals.sources import SOURCES
+from canary.store import events, findings, queue, sights
 from tests.proof.model import SkewedClock
 from tests.support.cell import TWO_RAILS, Cell
 from tests.support.scheduling import open_findings
@@ -199,3 +204,115 @@ def test_a_node_that_could_not_be_tested_is_not_known_to_be_wrong(cell):
         findings.save(connection, held)
     assert cell.decide().decision == "unknown"
     assert status(cell.site, "c1", cell.cluster.nodes()).cells[0].failing == 0
+
+
+def test_a_new_machine_inherits_nothing_from_a_deleted_namesake(cell):
+    cell.hardware.speeds["n2", "mlx5_1"] = 0.5
+    cell.probe()
+    old = cell.cluster.members[2]
+    cell.delete("n2")
+    cell.hardware.speeds.clear()
+    cell.cluster.members.append(replace(old, uid="new"))
+    cell.remember()
+    assert {reason.code for reason in cell.decide().reasons} == {"untested"}
+    cell.fill()
+    assert cell.decide().decision == "open"
+
+
+def test_a_gpu_fault_ends_only_on_a_reading_of_its_card(cell):
+    now, about = cell.site.clock.now(), ("row_remap_failure", "c1", ("n0",), "", "Bad.", "RMA.")
+    with cell.site.store.write() as connection:
+        findings.save(connection, Finding(Kind.NODE, Origin.SILICON, *about, now, "GPU-1"))
+    assert [reason.code for reason in ask_node_gate(cell, "n0").reasons] == ["silicon_unread"]
+
+
+def read_by_the_scheduler(cell, blind=()):
+    now = cell.site.clock.now()
+    with cell.site.store.write() as connection:
+        for name in SOURCES:
+            sight = Sight(now, now, frozenset(blind), "Gone." if blind else "")
+            sights.put(connection, name, sight, cell.cluster.nodes())
+
+
+def test_a_busy_node_is_forgiven_its_age_but_not_a_source_that_has_lost_it(make_site, sqlite_url):
+    cell = Cell.of(make_site, sqlite_url, gates={"busyShare": 0.2}).opened()
+    cell.change(0, obstacle="busy")
+    cell.wait(days=8)
+    cell.probe()
+    read_by_the_scheduler(cell)
+    assert cell.decide().decision == "open"
+    read_by_the_scheduler(cell, ["n0"])
+    assert {(r.code, r.node) for r in cell.decide().reasons} == {("unwatched", "n0")}
+
+
+@pytest.mark.parametrize("scheduler_reads_again", [True, False])
+def test_a_command_that_cannot_reach_a_source_waits_for_the_scheduler(cell, scheduler_reads_again):
+    read_by_the_scheduler(cell)
+    cell.wait(seconds=5)
+    clock = SkewedClock(cell.site.clock, timedelta(0))
+    if scheduler_reads_again:
+        clock.sleep = lambda seconds: (cell.wait(seconds=seconds), read_by_the_scheduler(cell))
+    laptop = replace(configured(cell.site, prometheus={"url": "http://127.0.0.1:9"}), clock=clock)
+    decision = gate_cell(laptop, "c1", cell.cluster.nodes()).decision
+    assert decision == ("open" if scheduler_reads_again else "unknown")
+
+
+def test_a_flap_that_is_read_after_a_run_leaves_it_no_pass(cell):
+    def flap_at_the_end(tick):
+        if tick.settled:
+            with cell.site.store.write() as connection:
+                events.add(connection, Event(EventKind.FLAP, cell.site.clock.now(), "n1", "b"))
+
+    errand = Errand({"n1": [Target("n1", RAIL, "b")]})
+    result = probe_now(cell.site, cell.cluster, cell.cluster, errand, flap_at_the_end, poll_s=15)
+    assert [(r.verdict, r.reasons) for r in result.requests] == [("unknown", ("voided",))]
+
+
+def test_the_mark_that_admits_an_uncordon_goes_with_the_proof(cell):
+    cell.change(0, cordoned=True)
+    control = SimulatedControl(cell.cluster, cell.site.config)
+    parts = cell.site, control, cell.cluster, cell.cluster, cell.cluster.members[0]
+    gate_node(*parts, uncordon=False, timeout=timedelta(hours=1), metrics_files=(), on_tick=repr)
+    withdraw_lapsed_passes(cell.site, control, cell.cluster.nodes())
+    assert control.read("n0").marks.passed_cordon
+    cell.change(0, boot_id="second")
+    withdraw_lapsed_passes(cell.site, control, cell.cluster.nodes())
+    assert not control.read("n0").marks.passed_cordon
+
+
+@pytest.mark.parametrize("rails", [{"a": RAILS["a"]}, RAILS | {"b": {"hca": "mlx5_2", "gpu": 2}}])
+def test_a_command_with_other_rails_closes_no_finding_of_the_schedulers(cell, rails):
+    cell.hardware.speeds["n2", "mlx5_1"] = 0.5
+    cell.probe()
+    before, scheduler = open_findings(cell.site.store), cell.site
+    cell.site = configured(scheduler, {"rails": rails})
+
+    def announce(_=None):
+        with scheduler.store.write() as connection:
+            scheduler.announce(connection)
+
+    errand = Errand({"n2": targets_of(cell.site.config.pools[0], "n2")})
+    announce()
+    probe_now(cell.site, cell.cluster, cell.cluster, errand, announce, poll_s=15)
+    assert open_findings(cell.site.store) == before != []
+
+
+def test_a_command_with_another_floor_does_not_judge_the_schedulers_jobs(cell):
+    now, scheduler = cell.site.clock.now(), Dispatcher(cell.site, cell.cluster, cell.cluster)
+    targets = (Target("n0", RAIL, "a"),)
+    request = Request("n0", Trigger.NIGHTLY, targets, now, now + timedelta(hours=1), "night")
+    with cell.site.store.write() as connection:
+        cell.site.announce(connection)
+        queue.enqueue(connection, [request], cell.cluster.source)
+    scheduler.tick()
+    cell.wait(seconds=16)
+    strict = configured(cell.site, catalog={"floors": {"rail": 0.99}})
+    assert Dispatcher(strict, cell.cluster, cell.cluster, "mine").tick().runs == []
+    assert [run.verdict for run in scheduler.tick().runs] == ["pass"]
+
+
+def test_a_driver_label_that_lapses_is_no_change_and_an_unready_node_is_not_covered(cell):
+    cell.change(0, driver="")
+    assert cell.decide().decision == "open"
+    cell.change(0, obstacle="not_ready")
+    assert status(cell.site, "c1", cell.cluster.nodes()).cells[0].covered == 7

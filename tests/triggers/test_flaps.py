@@ -339,4 +339,16 @@ def test_proof_waits_for_a_node_that_a_source_has_lost(story):
     with sim.store.read() as connection:
         unread = {watch.name: watch.unread for watch in watches(connection, sim.site, "c1")}
     # DCGM has never shown a node of the pool, so it is taken not to be set up.
-    assert unread == {"flaps": {"n2", "n3"}, "silicon": set()}
+    assert unread == {"flaps": {"n2", "n3"}, "links": set(), "silicon": set()}
+
+
+def test_a_flapping_ports_finding_outlasts_a_lapse_of_its_nodes_labels(simulate):
+    sim = simulate()
+    for _ in range(3):
+        sim.flap("n0")
+        sim.after(10)
+    before, view = sim.accused(), sim.view
+    sim.clock.sleep(86_400)
+    others = {name: node for name, node in view.members.items() if name != "n0"}
+    follow_flaps(sim.site, view._replace(members=others), frozenset(), Source.SIMULATED)
+    assert sim.accused() == before != []
