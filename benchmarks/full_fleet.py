@@ -30,7 +30,7 @@ from canary.model.scope import BLAMING
 from canary.planning.plan import plan_after
 from canary.probes.kinds import targets_of
 from canary.proof.rules import ProofRule, Subjects
-from canary.turns.rules.due import Standing, standing_of
+from canary.turns.rules.due import NodeStanding, standing_of
 from canary.turns.rules.holds import REST, CellHolds, CellNow, next_holds
 
 SIZES, WEIGHTS = (1, 2, 4, 8, 16, 32, 64), (40, 20, 15, 12, 8, 4, 1)
@@ -123,7 +123,7 @@ class Month:
         self.now = self.cell.now
         self.nodes = {name: replace(n, gpus=GPUS) for name, n in self.cell.nodes.items()}
         self.tenants = Tenants(seed, single_gpus, self.nodes, self.now - 30 * DAY)
-        self.standings = dict.fromkeys(self.nodes, Standing(False, self.now - DAY))
+        self.standings = dict.fromkeys(self.nodes, NodeStanding(False, self.now - DAY))
         self.holds, self.requests, self.locks, self.ids = CellHolds(), [], {}, count(1)
         self.probes: list[tuple[datetime, object]] = []
         self.freed_at: dict[str, datetime] = {}
@@ -197,7 +197,7 @@ class Month:
     def dispatch(self) -> None:
         for at, names in [probe for probe in self.probes if probe[0] <= self.now]:
             self.probes.remove((at, names))
-            self.standings |= dict.fromkeys(names, Standing(False, at))
+            self.standings |= dict.fromkeys(names, NodeStanding(False, at))
             self.locks = {name: job for name, job in self.locks.items() if name not in names}
             self.requests = [request for request in self.requests if request.node not in names]
         self.requests = [request for request in self.requests if request.deadline > self.now]

@@ -19,7 +19,7 @@ SCHEDULER_DEPLOYMENT = "nccl-canary-scheduler"
 _OPTIONS_OF_THIS_MACHINE = ("--db", "--config", "--context")
 
 
-class Claim(NamedTuple):
+class StoreClaim(NamedTuple):
     store_id: str | None
     location: str
     kubectl: str  # the command with the options that reach the scheduler's namespace
@@ -41,7 +41,7 @@ class Claim(NamedTuple):
 
 
 def publish_store(api: Api, config: Config, store_id: str, location: str = "") -> None:
-    """Claim the cluster for this store, unless another has it.
+    """StoreClaim the cluster for this store, unless another has it.
 
     `location` is the URL, without any password, of a store that other machines can reach.
     """
@@ -61,16 +61,16 @@ def publish_store(api: Api, config: Config, store_id: str, location: str = "") -
             api.patch(_path(config), {"data": data})
 
 
-def read_claim(api: Api, config: Config) -> Claim | None:
+def read_claim(api: Api, config: Config) -> StoreClaim | None:
     """None until a scheduler has run, when any store will do."""
     found = api.find(_path(config))
     return None if found is None else _claim(api, config, found.get("data", {}))
 
 
-def _claim(api: Api, config: Config, data: Mapping[str, str]) -> Claim:
+def _claim(api: Api, config: Config, data: Mapping[str, str]) -> StoreClaim:
     context = ["--context", api.context] if api.context else []
     kubectl = shlex.join(["kubectl", *context, "-n", config.namespace])
-    return Claim(data.get("id"), data.get("location", ""), kubectl)
+    return StoreClaim(data.get("id"), data.get("location", ""), kubectl)
 
 
 def _path(config: Config) -> str:

@@ -11,7 +11,7 @@ from canary.cluster.arrivals import read_arrival
 from canary.cluster.nodes import read_node
 from canary.cluster.paths import path_of
 from canary.cluster.tenants import LIVE_PODS, OPTIONAL_APIS, Holding, pod_holdings, with_tenants
-from canary.cluster.watching import FIRST_LIST, STREAM_S, Watch
+from canary.cluster.watching import FIRST_LIST, STREAM_S, ListWatch
 from canary.config.site import Config
 from canary.errors import ClusterError
 from canary.model.control import FleetView
@@ -43,7 +43,9 @@ class WatchedFleet:
         self._members: dict[str, Node] = {}
         self._view: FleetView | None = None
         self._nodes: tuple[Node, ...] = ()
-        watch: Callable[..., Watch[Any]] = partial(Watch, api, lock=self._lock, stream_s=stream_s)
+        watch: Callable[..., ListWatch[Any]] = partial(
+            ListWatch, api, lock=self._lock, stream_s=stream_s
+        )
         self._watches = {
             # With no selector: a node that has yet to get its labels must be seen too.
             "nodes": watch(lambda: path_of("Node"), {}, self._read, self._node_changed),

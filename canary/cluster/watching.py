@@ -22,7 +22,7 @@ _PAGE = 250
 _LIST_AGAIN = (404, 410, 504)
 
 
-class Watch(Generic[_Slim]):
+class ListWatch(Generic[_Slim]):
     """Keeps what `slim` makes of each object, and nothing of those for which it gives None.
 
     `changed(name, before, after)` is called with `lock` held. `path` gives None while the cluster

@@ -12,7 +12,7 @@ AbsolutePath = Annotated[
 GPU_CLAIM = "gpus"
 
 
-class Claim(Settings):
+class DeviceClaim(Settings):
     device_class: str = Field(min_length=1, description="A DRA DeviceClass.")
     count: int = Field(ge=1, description="Devices for each pod. The claim `gpus` is the GPUs.")
     selector: str | None = Field(default=None, description="CEL that narrows the class.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from canary.config.base import DnsLabel, Image, Settings, Size, matching
-from canary.config.pods import GPU_CLAIM, AbsolutePath, Claim, Exceptions, Mount
+from canary.config.pods import GPU_CLAIM, AbsolutePath, DeviceClaim, Exceptions, Mount
 
 FABRIC_PATTERN = r"[a-z]+[1-9][0-9]{0,3}|nvlink|pcie"
 FABRIC_HINT = (
@@ -139,7 +139,7 @@ class Pool(Settings):
     resources: dict[str, str] = Field(
         default={}, description="More for each pod to request: RDMA devices, hugepages, memory."
     )
-    claims: dict[DnsLabel, Claim] = Field(default={}, description="DRA devices for each pod.")
+    claims: dict[DnsLabel, DeviceClaim] = Field(default={}, description="DRA devices for each pod.")
     mounts: dict[AbsolutePath, Mount] = Field(default={}, description="Files, by their path.")
     exceptions: Exceptions = Field(default_factory=Exceptions, description="To `restricted`.")
     runtime_class: str | None = Field(

@@ -22,7 +22,7 @@ _compiled = cache(re.compile)  # on first use, since most commands read no log
 BEFORE_ANY_RUN = frozenset({"launcher_error", "invalid_usage"})
 
 
-class Rank(IntEnum):
+class Precedence(IntEnum):
     CAUSE = 0
     LIKELY = 1
     SYMPTOM = 2
@@ -36,7 +36,7 @@ class Signature(NamedTuple):
     pattern: str
     info: tuple[str, ...]
     reason: str
-    rank: Rank
+    rank: Precedence
     when: str
     network: bool
     joins: bool
@@ -52,7 +52,7 @@ def _signature(entry: dict[str, Any]) -> Signature:
         entry.get("match", ""),
         tuple(entry.get("info", ())),
         reason,
-        Rank[entry.get("rank", "cause").upper()],
+        Precedence[entry.get("rank", "cause").upper()],
         entry.get("when", "failure" if reason else "doubt"),
         entry.get("network", False),
         entry.get("joins", False),
@@ -97,7 +97,7 @@ def quoted(line: str) -> str:
     return scrub(line.strip()[: 8 * _LONGEST_LINE])[:_LONGEST_LINE]
 
 
-class _Seen(NamedTuple):
+class _Match(NamedTuple):
     lines: dict[tuple[str, str], str]  # the first of each message, by that and its host
     hosts: dict[str, None]
 
@@ -106,11 +106,11 @@ class Signs:
     """The signatures that one run matched, in the order of their first appearance."""
 
     def __init__(self) -> None:
-        self._seen: dict[Signature, _Seen] = {}
+        self._seen: dict[Signature, _Match] = {}
         self._gave_up = False
 
     def add(self, signature: Signature, line: str, host: str = "") -> None:
-        lines, hosts = self._seen.setdefault(signature, _Seen({}, {}))
+        lines, hosts = self._seen.setdefault(signature, _Match({}, {}))
         host = host or host_of(line)
         if host and len(hosts) < _MOST_HOSTS:
             hosts[host] = None
@@ -135,7 +135,7 @@ class Signs:
             # NCCL warns of much that it then works around. A hardware error still counts.
             found = [each for each in found if REASONS[each.reason].weight is Weight.ERROR]
         best = min(found, key=lambda each: each.rank, default=None)
-        if best and best.rank > Rank.LIKELY and no_device_line:
+        if best and best.rank > Precedence.LIKELY and no_device_line:
             return Sign("hca_missing", (quoted(no_device_line),))
         return next(self._signs([best])) if best else None
 

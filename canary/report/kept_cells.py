@@ -13,7 +13,7 @@ from canary.site import Site
 from canary.store import cell_members, changes, findings, waivers
 
 
-class _Kept(NamedTuple):
+class _KeptCell(NamedTuple):
     cell: Cell
     inputs: object
     until: datetime  # when its first fresh pass ages
@@ -22,7 +22,7 @@ class _Kept(NamedTuple):
 class KeptCells:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._kept: dict[str, _Kept] = {}
+        self._kept: dict[str, _KeptCell] = {}
 
     def refresh(self, pages: Pages) -> None:
         self._kept = {name: kept for name, kept in self._kept.items() if name in pages.cell_names}
@@ -37,7 +37,7 @@ class KeptCells:
         fresh_for = self._site.config.gates.fresh_for
         measured = (r.at for s in seen.port_histories.all_series.values() for r in s.successes)
         ends = [end for at in measured if (end := at + fresh_for) >= cell.at]
-        self._kept[name] = _Kept(cell, inputs, min(ends, default=cell.at + fresh_for))
+        self._kept[name] = _KeptCell(cell, inputs, min(ends, default=cell.at + fresh_for))
         return cell
 
     def holding(self, pages: Pages) -> set[str]:
@@ -55,7 +55,7 @@ class KeptCells:
             if (kept := self._kept.get(name))
         }
 
-    def _holds(self, kept: _Kept, inputs: object) -> bool:
+    def _holds(self, kept: _KeptCell, inputs: object) -> bool:
         return kept.inputs == inputs and kept.cell.at <= self._site.clock.now() <= kept.until
 
     def _inputs(self, pages: Pages, name: str) -> object:

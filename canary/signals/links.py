@@ -23,8 +23,8 @@ from canary.store.database import Connection
 from canary.telemetry.link_signs import (
     LOW_RATE,
     NARROW_PCIE,
+    LinkSign,
     LinkSigns,
-    Sign,
     SignReader,
 )
 from canary.telemetry.prometheus import PrometheusClient
@@ -94,7 +94,7 @@ class LinkSource(EvidenceSource):
             if why:
                 findings.close(connection, finding.id, now, why)
 
-    def _low_rate(self, sign: Sign, now: datetime) -> Finding:
+    def _low_rate(self, sign: LinkSign, now: datetime) -> Finding:
         node, pool = sign.node, self._site.config.pool(sign.node.pool)
         return Finding(
             Kind.PORT,
@@ -112,7 +112,7 @@ class LinkSource(EvidenceSource):
         )
 
 
-def _void(connection: Connection, sign: Sign, now: datetime) -> None:
+def _void(connection: Connection, sign: LinkSign, now: datetime) -> None:
     """Once an hour while it lasts. Narrow PCIe may be by design, so a pass answers it for good."""
     node = sign.node
     when = f"{node.boot_id}:{sign.value}" if sign.code == NARROW_PCIE else now.timestamp() // 3600

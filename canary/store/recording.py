@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, literal, or_, select
+from sqlalchemy import Connection, and_, bindparam, func, literal, or_, select
 
 from canary.errors import StoreError
 from canary.model.findings import Event, EventKind
@@ -192,7 +192,10 @@ def _point_targets_at(connection: Connection, run_ids: Iterable[int]) -> None:
     )
     is_new = among(connection, run_nodes.c.run_id, run_ids)
     new = select(run_nodes, age.label("age")).where(is_new).subquery()
-    is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= new.c.at)
+    # A run that we have just launched is the newest, even after a clock that was years ahead.
+    launched = select(runs.c.id).where(runs.c.id == new.c.run_id, runs.c.job_id.is_not(None))
+    just_made = and_(targets.c.last_run_id < new.c.run_id, launched.exists())
+    is_newer = or_(targets.c.last_at.is_(None), targets.c.last_at <= new.c.at, just_made)
     connection.execute(
         targets.update()
         .where(targets.c.id == new.c.target_id, new.c.age == 1, is_newer)

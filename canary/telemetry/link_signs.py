@@ -28,7 +28,7 @@ _COUNTERS = {
 _BYTES_PER_GBIT = 1.25e8
 
 
-class Sign(NamedTuple):
+class LinkSign(NamedTuple):
     node: Node
     rail: str  # empty for the whole node
     code: str
@@ -37,7 +37,7 @@ class Sign(NamedTuple):
 
 @dataclass(slots=True)
 class LinkSigns:
-    signs: list[Sign] = field(default_factory=list)
+    signs: list[LinkSign] = field(default_factory=list)
     at_full_rate: set[tuple[str, str]] = field(default_factory=set)  # node and rail
     saturated: set[str] = field(default_factory=set)  # nodes with a counter that has stopped
     firmware: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -68,10 +68,10 @@ class SignReader:
         def series(name: str) -> str:
             return self._client.selector(_IB + name, devices)
 
-        def signs(promql: str, code: str) -> Iterator[Sign]:
+        def signs(promql: str, code: str) -> Iterator[LinkSign]:
             for each in self._ask(promql):
                 if (port := self._finder.port(each.labels)) and port[0].name in names:
-                    yield Sign(*port, code, each.value)
+                    yield LinkSign(*port, code, each.value)
 
         rate = f"{series('rate_bytes_per_second')} / {_BYTES_PER_GBIT}"
         active, least = f"and {series('state_id')} == 4", 0.9 * pool.port_gbps
@@ -90,7 +90,7 @@ class SignReader:
             if node and version and node.name in names:
                 found.firmware[node.name].add(version)
 
-    def _narrow_pcie(self) -> Iterator[Sign]:
+    def _narrow_pcie(self) -> Iterator[LinkSign]:
         """GPUs and NVIDIA's NICs with fewer lanes than they can have. Speed falls while idle."""
         select = self._client.selector
         gpu, nic = "DCGM_FI_DEV_PCIE_{}LINK_WIDTH", "node_pcidevice_{}_link_width"
@@ -102,7 +102,7 @@ class SignReader:
         ):
             for each in self._ask(promql):
                 if node := self._finder.node(each.labels):
-                    yield Sign(node, "", NARROW_PCIE, each.value)
+                    yield LinkSign(node, "", NARROW_PCIE, each.value)
 
     def _ask(self, promql: str) -> Sequence[TimeSeries]:
         return whole(self._client.query(promql, self._now))

@@ -11,11 +11,11 @@ from canary.model.control import held_until
 from canary.model.nodes import Node
 from canary.store import settings
 from canary.store.database import Connection
-from canary.turns.rules.due import Standing, in_line
+from canary.turns.rules.due import NodeStanding, in_line
 from canary.turns.rules.holds import CellHolds, budget_of
 
 _HOLDS = TypeAdapter(CellHolds)
-_STANDINGS = TypeAdapter(dict[str, Standing])
+_STANDINGS = TypeAdapter(dict[str, NodeStanding])
 
 
 def load_holds(connection: Connection, cell: str) -> CellHolds:
@@ -30,7 +30,7 @@ def save_holds(connection: Connection, cell: str, holds: CellHolds) -> None:
     settings.put(connection, f"turns/{cell}", _HOLDS.dump_python(holds, mode="json"))
 
 
-def load_standings(connection: Connection, cell: str) -> dict[str, Standing]:
+def load_standings(connection: Connection, cell: str) -> dict[str, NodeStanding]:
     """As the scheduler last worked them out. They are stored so that its replicas agree."""
     try:
         return _STANDINGS.validate_python(settings.get(connection, f"standings/{cell}") or {})
@@ -38,7 +38,7 @@ def load_standings(connection: Connection, cell: str) -> dict[str, Standing]:
         return {}
 
 
-def save_standings(connection: Connection, cell: str, standings: dict[str, Standing]) -> None:
+def save_standings(connection: Connection, cell: str, standings: dict[str, NodeStanding]) -> None:
     settings.put(connection, f"standings/{cell}", _STANDINGS.dump_python(standings, mode="json"))
 
 
@@ -56,7 +56,7 @@ def figures(
     connection: Connection,
     config: Config,
     nodes: Sequence[Node],
-    standings: Mapping[str, Standing],
+    standings: Mapping[str, NodeStanding],
     now: datetime,
 ) -> TurnFigures:
     """For the nodes of one cell. `rules.due.standing_of` gives their standings."""

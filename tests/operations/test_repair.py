@@ -27,7 +27,7 @@ from canary.report.kept_cells import KeptCells
 from canary.report.pages import Pages
 from canary.report.ticket import archive, reproduction
 from canary.store import events, logs, rail_maps
-from canary.turns.rules.due import Standing
+from canary.turns.rules.due import NodeStanding
 from canary.turns.stored import save_standings
 from tests.support.cell import Cell
 from tests.support.prometheus import prometheus_server
@@ -185,7 +185,7 @@ def test_the_overview_says_who_waits_for_a_turn(make_site, url):
     cell.change(7, obstacle="busy")
     cell.probe({f"n{n}": targets_of(cell.site.config.pools[0], f"n{n}") for n in range(7)})
     with cell.site.store.write() as connection:
-        save_standings(connection, "c1", {"n7": Standing(False, None)})
+        save_standings(connection, "c1", {"n7": NodeStanding(False, None)})
     links = SimpleNamespace(to=lambda *_: None)
     page = Pages(cell.site, cell.cluster).overview(links).body
     assert "88% of the nodes are proven. Waiting for a turn: n7." in page

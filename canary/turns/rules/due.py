@@ -27,7 +27,7 @@ class Rank(IntEnum):
     DUE = 2
 
 
-class Standing(NamedTuple):
+class NodeStanding(NamedTuple):
     suspect: bool
     passed_at: datetime | None  # when its stalest target last passed; None if one has no pass
 
@@ -41,7 +41,7 @@ class Standing(NamedTuple):
         return Rank.DUE if now - self.passed_at > due_after - min(_AHEAD, due_after / 10) else None
 
 
-def standing_of(examiner: Examiner, config: Config, node: Node) -> Standing:
+def standing_of(examiner: Examiner, config: Config, node: Node) -> NodeStanding:
     gaps, times = set(), []
     for target in targets_of(config.pool(node.pool), node.name):
         found, record = examiner.evidence(target, node), examiner.port_histories.record(target)
@@ -50,11 +50,13 @@ def standing_of(examiner: Examiner, config: Config, node: Node) -> Standing:
             # The examiner prefers a pass with a baseline, which a smaller group may not have.
             ours = (m for m in record.passes if m.run.verdict is Verdict.PASS and not m.ingested)
             times.append(max(m.run.at for m in (found.measurement, *ours)))
-    return Standing(bool(gaps & _SUSPECT), min(times, default=None) if gaps <= _PASSED else None)
+    return NodeStanding(
+        bool(gaps & _SUSPECT), min(times, default=None) if gaps <= _PASSED else None
+    )
 
 
 def in_line(
-    nodes: Sequence[Node], standings: Mapping[str, Standing], config: Config, now: datetime
+    nodes: Sequence[Node], standings: Mapping[str, NodeStanding], config: Config, now: datetime
 ) -> list[str]:
     """The busy nodes that are due: suspects, then the stalest."""
     places = [
@@ -74,7 +76,7 @@ class Notice(NamedTuple):
 
 
 def notices(
-    nodes: Sequence[Node], standings: Mapping[str, Standing], config: Config, now: datetime
+    nodes: Sequence[Node], standings: Mapping[str, NodeStanding], config: Config, now: datetime
 ) -> list[Notice]:
     """For the nodes of one cell."""
     found, turns = [], config.access.mode == "turn"

@@ -15,7 +15,7 @@ from canary.model.control import is_held
 from canary.model.jobs import Request, Trigger
 from canary.model.nodes import FAULT_TAINT, UNFIT, Node
 from canary.planning.needs import ROUNDS
-from canary.turns.rules.due import Rank, Standing
+from canary.turns.rules.due import NodeStanding, Rank
 
 LEASE = timedelta(minutes=10)  # the deadline on the node; it is renewed at half time
 REST = timedelta(hours=1)  # after a hold, unless a tenant comes first
@@ -88,7 +88,7 @@ class CellHolds:
 
 class CellNow(NamedTuple):
     nodes: Sequence[Node]
-    standings: Mapping[str, Standing]
+    standings: Mapping[str, NodeStanding]
     requests: Sequence[Request]  # the open ones
     locks: Mapping[str, int]  # the Job on each node
     gangs: Collection[str]  # that run anywhere

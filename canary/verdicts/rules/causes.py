@@ -10,7 +10,7 @@ from canary.model.baselines import Baseline
 from canary.model.reasons import REASONS
 from canary.model.runs import ALL_REDUCE, Cause, Judgement, SeriesKey, Topology, Verdict
 from canary.model.table import HostPath, ParsedRun, Sign
-from canary.nccl.signatures import SIGNATURES, Rank, quoted
+from canary.nccl.signatures import SIGNATURES, Precedence, quoted
 from canary.verdicts.rules import shape
 from canary.verdicts.rules.identify import Context, algorithm_set, gains_by_nvls, node_names
 from canary.verdicts.rules.nics import nics_listed
@@ -96,7 +96,7 @@ class JudgedLog:
             wrong = (row for row in parsed.rows if any(half.wrong for half in row.halves))
             sizes = [f"The row of {row.size_bytes} bytes has wrong values." for row in wrong]
             yield Sign("wrong_values", (parsed.failure_line or next(iter(sizes), "#wrong"),))
-        unnamed = failure is None or SIGNATURES[failure.code].rank >= Rank.SYMPTOM
+        unnamed = failure is None or SIGNATURES[failure.code].rank >= Precedence.SYMPTOM
         if unnamed:
             yield from (sign for sign in parsed.signs if sign.code == "first_warning")
         if failure:
