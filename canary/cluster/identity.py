@@ -41,7 +41,7 @@ class StoreClaim(NamedTuple):
 
 
 def publish_store(api: Api, config: Config, store_id: str, location: str = "") -> None:
-    """StoreClaim the cluster for this store, unless another has it.
+    """Claim the cluster for this store, unless another has it.
 
     `location` is the URL, without any password, of a store that other machines can reach.
     """
