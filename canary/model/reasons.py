@@ -88,7 +88,7 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
                          "Give `--sku`, `--fabric` or `--nics`, extend the catalog or approve a baseline."),
         "nvls_off": ("busbw suits a ring, but the floor presumes NVLS, which was off.",
                      "Turn NVLS on or, if it is meant to be off, give `--algo ring`."),
-        "check_failed": ("A line of the test says FAILED.", "Read that line."),
+        "check_failed": ("A line of the test says that a check failed.", "Read that line."),
         # Our own Job did not prove its path.
         "path_unproven": ("NCCL's INFO lines do not show which path the data took.",
                           "Check that nothing in the image sets NCCL_DEBUG or NCCL_DEBUG_FILE."),

@@ -17,8 +17,8 @@
 
 # A line that is not INFO is matched only if it holds one of these, in any case. That keeps it quick.
 cues: [fail, err, warn, 'not ', 'got ', unable, invalid, signal, fault, sigsegv, sigbus, kill, core dumped,
-  out of memory, timeout, connect, async, gid table, merg, net/, disabled, nvls, sharp, collnet, mismatches,
-  'usage:', duplicate, same gpu, mca variable, has lost, denied, as root, no such file]
+  out of memory, timeout, connect, async, gid table, merg, net/, disabled, nvls, sharp, collnet, mismatch,
+  corrupt, wrong, 'usage:', duplicate, same gpu, mca variable, has lost, denied, as root, no such file]
 
 signatures:
 
@@ -123,7 +123,7 @@ signatures:
 
 # Checks. Upstream's own are read with the table; these are the words of forks and wrappers.
 - code: wrong_values
-  match: '[a-z] *: *\d+ +FAILED|(?i:mismatches) *[:=] *[1-9]|(?i:correctness|bitwise|data (?:check|validation))[^:]{0,40}\W{1,20}(?i:fail)|# .{0,60}(?i:(?:validation|verification).{0,40}\bfail)'
+  match: '[a-z] *: *\d+ +FAILED|(?i:mismatches) *[:=] *[1-9]|(?i:correctness|bitwise|data (?:check|validation))[^:]{0,40}\W{1,20}(?i:(?<!\b0 )(?<!\bno )fail(?!\w*\W{1,3}0\b))|# .{0,60}(?i:(?:validation|verification).{0,40}(?<!\b0 )(?<!\bno )\bfail(?!\w*\W{1,3}0\b))|Out of bounds values *: *(?i:fail)'
 - code: check_failed
   when: voids
   match: '^(?!.*Out of bounds).*(?:\bFAILED\W{0,3}$|# .*\bFAIL(?:ED)?\b)'
@@ -280,6 +280,9 @@ signatures:
   match: 'NCCL WARN'
   summary: NCCL's first warning, which has no known signature.
   remedy: Search NVIDIA/nccl's issues for it. The errors after it usually follow from it.
+- code: check_failed # loose words, so it comes after every line that is known
+  when: voids
+  match: '(?i)(?:^|[ #:])(?:(?:checks?|validation|verification|accuracy|checksum)\b[a-z ]{0,20}\W{1,6}(?:(?:[1-9]\d* |(?<!\bno ))(?:fail(?:ed|ures?)?|not ok)|[1-9]\d* (?:errors?|mismatch\w*))|(?<!\bno )(?<!\b0 )(?:data|checksum|value|result)s? (?:mismatch\w*|corrupt\w*))\b(?!\W{1,3}(?:0|none|ok)\b)|# (?:errors|failures|wrong(?: values)?) *[:=] *[1-9]'
 - code: no_info_lines
   summary: The log lacks NCCL's INFO lines, which show the path that the data took.
   remedy: Run again with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET,GRAPH; under mpirun, add `-x NCCL_DEBUG -x NCCL_DEBUG_SUBSYS`.

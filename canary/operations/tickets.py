@@ -61,9 +61,17 @@ class Ticket:
 
     @property
     def causes(self) -> list[Cause]:
-        """What the failing logs themselves show, the newest of each code."""
-        found = (cause for each in self.failing for cause in each.run.judgement.causes)
-        return list({cause.code: cause for cause in found}.values())
+        """What the failing logs show, the newest of each code, but for a partner's own slow path.
+
+        An error that stopped a run stays, since either end may report a broken link.
+        """
+        blamed, found = set(self.finding.nodes), {}
+        for judgement in (each.run.judgement for each in self.failing):
+            for cause in judgement.causes:
+                elsewhere = blamed and cause.nodes and blamed.isdisjoint(cause.nodes)
+                if not (elsewhere and judgement.busbw):
+                    found[cause.code] = cause
+        return list(found.values())
 
     @property
     def likely_causes(self) -> list[str]:

@@ -18,6 +18,7 @@ from canary.gates import cell as gates
 from canary.launch.simulator.control import SimulatedControl
 from canary.model.findings import Event, EventKind
 from canary.model.ports import Port, RailMap
+from canary.model.runs import Cause
 from canary.operations import tickets
 from canary.operations.attention import attention
 from canary.operations.nodes import node_history
@@ -156,6 +157,18 @@ def test_a_ticket_names_each_hosts_own_nic_where_the_probes_found_the_rails(cell
     parts = reproduction(found).split("  : ")
     for name, part in zip(found.failing[-1].run.nodes, parts, strict=True):
         assert f"--host {name}:1" in part and f"NCCL_IB_HCA==ib{name[1:]}:1" in part
+
+
+def test_a_ticket_does_not_give_a_partners_slow_path_as_the_nodes_cause(cell):
+    break_port(cell)
+    found = tickets.ticket(cell.site, 1, cell.cluster.nodes())
+    last = found.failing[-1]
+    [partner] = set(last.run.nodes) - {"n1"}
+    causes = (Cause("own", "", "", "", ("n1",)), Cause("other", "", "", "", (partner,)))
+    for busbw, codes in ((20, ["own"]), (None, ["own", "other"])):
+        run = last.run._replace(judgement=replace(last.run.judgement, causes=causes, busbw=busbw))
+        shown = replace(found, failing=[replace(last, run=run)]).causes
+        assert [cause.code for cause in shown] == codes
 
 
 def test_the_ticket_command_writes_a_zip_or_says_why_not(cell, cli, url, tmp_path):

@@ -253,7 +253,20 @@ def test_a_cliff_names_its_size():
         ("# Data validation: failed", "fail"),
         ("# Mismatches = 2", "fail"),
         ("# Tail latency under 2 ms ... FAILED", "unknown"),
+        ("# Out of bounds values : FAILED", "fail"),
+        ("# Result check: failed", "unknown"),
+        ("Verification FAILED (rank 3)", "unknown"),
+        ("# Check results : 3 errors", "unknown"),
+        ("# Accuracy check: NOT OK", "unknown"),
+        ("# Checksum mismatch on rank 2", "unknown"),
+        ("ERROR: data corruption detected", "unknown"),
+        ("# Wrong values: 4", "unknown"),
         ("# Reproducibility errors : 0 OK", "pass"),
+        ("# Validation failures: 0", "pass"),
+        ("# Data validation: no failures", "pass"),
+        ("# Checks: 0 failed", "pass"),
+        ("No data corruption found", "pass"),
+        ("[pod/nccl-check/main] UCX WARN failed to set a priority", "pass"),
     ],
 )
 def test_a_failed_check_of_any_wording_never_passes(line, verdict):
@@ -286,6 +299,15 @@ def test_a_node_is_judged_by_the_nics_that_it_has(busbw, listed, stated, verdict
     run = explained(written(replace(PAIR, busbw=busbw), lines, lines), nics=stated)
     assert run.verdict == verdict
     assert verdict != "pass" or not run.causes
+
+
+@pytest.mark.parametrize(
+    ("used", "stated", "verdict"), [(2, None, "unknown"), (4, None, "fail"), (2, 4, "fail")]
+)
+def test_idle_nics_that_may_be_for_storage_fail_no_node(used, stated, verdict):
+    lines = [using(4), *SOUND[1:], *(via(f"NET/IB/{nic}/GDRDMA") for nic in range(used))]
+    run = explained(written(replace(PAIR, busbw=170), lines, lines), nics=stated)
+    assert run.verdict == verdict
 
 
 @pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20", "NVIDIA B300 SXM6 AC"])

@@ -36,6 +36,7 @@ from canary.verdicts.rules.nics import (
     CEILING_SLACK,
     nics_expected,
     nics_listed,
+    nics_possible,
     reference_for,
     unused_nics,
 )
@@ -57,7 +58,9 @@ def judge(
     busbw = round(fmean(h.busbw for row in judged for h in row.halves), 2) if judged else None
     sizes = [row.size_bytes for row in judged]
     nics, sku = nics_expected(parsed, context, key, catalog), catalog.skus.get(key.sku)
-    reference, nics_in_doubt = reference_for(key, sizes, busbw, nics, catalog)
+    usual = catalog.usual_nics(key) or 0
+    possible = nics_possible(parsed, context, nics, usual)
+    reference, nics_in_doubt = reference_for(key, sizes, busbw, nics, possible, catalog)
     baseline = baselines.get(key)
 
     against_path = objections(parsed, topology, measurement)
@@ -127,7 +130,6 @@ def judge(
     notes += filter(
         None, (shape.cliff(parsed.rows), shape.high_latency(parsed.rows, baseline, topology))
     )
-    usual = catalog.usual_nics(key) or 0
     if reference.floor and not measurement and nics and nics < usual:
         notes.append(f"It is judged by {nics} NICs a node, where {usual} are usual.")
     return RunDetail(

@@ -68,18 +68,34 @@ def nics_expected(
     return min(listed, max(usual or listed, used, stated or 0)) or None
 
 
+def nics_possible(parsed: ParsedRun, context: Context, nics: int | None, usual: int) -> list[int]:
+    """The smaller numbers of NICs that a healthy node could have, for all that is known."""
+    if not nics:
+        return [1 << power for power in range(max(usual - 1, 0).bit_length())]
+    if context.nics or context.measurement or nics >= usual:
+        return []
+    # NICs that every node lists and leaves idle may be for storage.
+    used = {len(devices_used(path)) for path in parsed.paths.values()}
+    return [count for count in used if len(used) == 1 and 1 < count < nics]
+
+
 def reference_for(
-    key: SeriesKey, sizes: Sequence[int], busbw: float | None, nics: int | None, catalog: Catalog
+    key: SeriesKey,
+    sizes: Sequence[int],
+    busbw: float | None,
+    nics: int | None,
+    possible: Sequence[int],
+    catalog: Catalog,
 ) -> tuple[Reference, str]:
-    """The limits, and why there is no floor if the figure is healthy on fewer NICs than usual."""
+    """The limits, and why there is no floor if the figure is healthy on fewer NICs."""
     reference, usual = catalog.reference(key, sizes, nics), catalog.usual_nics(key)
-    if nics or not (usual and busbw and reference.floor and busbw < reference.floor):
+    if not (busbw and reference.floor and busbw < reference.floor):
         return reference, ""
-    for fewer in (1 << power for power in range((usual - 1).bit_length())):
+    for fewer in possible:
         other = catalog.reference(key, sizes, fewer)
         if other.floor and other.floor <= busbw <= (other.ceiling or 0) * CEILING_SLACK:
             return replace(reference, floor=None, floor_source="", expected=None), (
                 f"{busbw:.1f} GB/s is healthy with {fewer} NICs a node, and under the floor of "
-                f"{reference.floor:.1f} with {usual}. The log does not show them; give --nics."
+                f"{reference.floor:.1f} with {nics or usual}. The log leaves it open; give --nics."
             )
     return reference, ""
