@@ -26,7 +26,7 @@ rules:
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
+    resources: [resourceclaims, resourceslices]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

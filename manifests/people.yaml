@@ -11,7 +11,7 @@ rules:
     resources: [pods]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims]
+    resources: [resourceclaims, resourceslices]
     verbs: [list]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

@@ -71,6 +71,8 @@ def manifests(session: Session) -> None:
         needed.append([name, "--from-file=url=FILE_WITH_THE_URL"])
     for words in needed:
         warn(f"The scheduler starts once this Secret exists:\n  {shlex.join(create + words)}")
+    if config.access.mode == "turn":  # `kubectl delete` takes the pod's rights before the pod.
+        warn("If you delete this install, then run `canary release`, or held nodes stay held.")
 
 
 @command(app, "doctor")

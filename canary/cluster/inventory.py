@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from canary.cluster.api import Api, Json
 from canary.cluster.nodes import node_selector, read_node
 from canary.cluster.paths import path_of
-from canary.cluster.tenants import LIVE_PODS, OPTIONAL_APIS, Holding, pod_holdings, with_tenants
+from canary.cluster.tenants import LIVE_PODS, Holding, optional_apis, pod_holdings, with_holdings
 from canary.config.site import Config
 from canary.model.nodes import Node
 
@@ -30,7 +30,7 @@ class ClusterFleet:
         holdings: dict[str, list[Holding]] = defaultdict(list)
         for holding in self._holdings(nodes) if nodes else ():
             holdings[holding.node].append(holding)
-        return [with_tenants(node, holdings[node.name]) for node in nodes]
+        return [with_holdings(self._config, node, holdings[node.name]) for node in nodes]
 
     def _raw_nodes(self) -> Iterator[Json]:
         config, cell = self._config, self._cell
@@ -45,7 +45,7 @@ class ClusterFleet:
     def _holdings(self, nodes: Sequence[Node]) -> Iterator[Holding]:
         for pod in self._pods(nodes):
             yield from pod_holdings(self._config, pod)
-        for kind in OPTIONAL_APIS.values():
+        for kind in optional_apis(self._config).values():
             for raw in self._api.items(path) if (path := kind.path(self._api)) else ():
                 yield from kind.holdings(self._config, raw)
 

@@ -71,7 +71,7 @@ def read_node(config: Config, raw: Json) -> Node | None:
         return None
     offered = status.get("allocatable", {})
     taints = tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ()))
-    # A Node does not show DRA's devices. One that has lost a GPU is found by getting no pod.
+    # A Node does not show DRA's devices. `with_holdings` counts them in its ResourceSlices.
     gpus = pool.gpus if pool.claims_gpus else int(parse_quantity(offered.get(pool.gpu_resource, 0)))
     shared = _sharing(pool, labels, offered, gpus)
     obstacle, detail = (

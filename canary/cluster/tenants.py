@@ -1,9 +1,9 @@
-"""Who holds GPUs on which node, from Pod, ResourceClaim and Kueue's Workload objects."""
+"""Who holds GPUs on which node, from pods, DRA's claims and slices, and Kueue's Workloads."""
 
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
 
 # Shares of a GPU under another name: Volcano's, HAMi's, Koordinator's, Alibaba's and Tencent's.
 _SHARE = re.compile(r"/(v?gpu([-.]?(number|mem|core|count|shared).*)?|vcuda-.*)$")
+_NOT_WHOLE = re.compile(r"mig|vfio|partition")  # in the type of a GPU driver's device
 # Labels and annotations that name a gang: Kueue's, Volcano's, KAI's, and those of job controllers.
 _GANG_KEYS = (
     "kueue.x-k8s.io/workload",
@@ -40,6 +41,7 @@ class Holding(NamedTuple):
     gang: str = ""  # a checksum that the pods of one job share
     slurm: bool = False
     pinned: bool = False
+    listed: int = 0  # not held: GPUs that a ResourceSlice offers
 
 
 def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
@@ -51,7 +53,9 @@ def pod_holdings(config: Config, pod: Json) -> tuple[Holding, ...]:
     )
     if not node or ours or status.get("phase") in ("Succeeded", "Failed"):
         return ()
-    if not (gpus := _pod_gpus(config, spec) or int(_takes_gpus_unasked(pod))):
+    gpus = _pod_gpus(config, spec) or int(_takes_gpus_unasked(pod))
+    # A claim's GPUs are counted with the claim, but only its pod tells of the gang.
+    if not (gpus or spec.get("resourceClaims")):
         return ()
     slurm = any(container["name"] == "slurmd" for container in spec["containers"])
     return (Holding(node, gpus, not spec.get("nodeName"), _gang(metadata), slurm),)
@@ -96,8 +100,21 @@ def workload_holdings(config: Config, workload: Json) -> tuple[Holding, ...]:
     )
 
 
+def slice_holdings(config: Config, published: Json) -> tuple[Holding, ...]:
+    """How many whole GPUs a ResourceSlice offers. Its driver taints one that is unhealthy."""
+    spec, drivers = published["spec"], {d for pool in config.pools for d in pool.gpu_claim_drivers}
+    if spec["driver"] not in drivers:
+        return ()
+    listed = sum(
+        not _NOT_WHOLE.search(device.get("attributes", {}).get("type", {}).get("string", ""))
+        and all(taint["effect"] == "None" for taint in device.get("taints", ()))
+        for device in spec.get("devices") or ()
+    )
+    return (Holding(spec.get("nodeName") or spec["pool"]["name"], 0, listed=listed),)
+
+
 class OptionalApi(NamedTuple):
-    """Objects that hold GPUs, in an API that a cluster may lack."""
+    """Objects that hold or offer GPUs, in an API that a cluster may lack."""
 
     group: str
     plural: str
@@ -108,10 +125,24 @@ class OptionalApi(NamedTuple):
         return f"/apis/{found['preferredVersion']['groupVersion']}/{self.plural}" if found else None
 
 
-OPTIONAL_APIS = {
-    "claims": OptionalApi("resource.k8s.io", "resourceclaims", claim_holdings),
-    "workloads": OptionalApi("kueue.x-k8s.io", "workloads", workload_holdings),
-}
+def optional_apis(config: Config) -> dict[str, OptionalApi]:
+    apis = {
+        "claims": OptionalApi("resource.k8s.io", "resourceclaims", claim_holdings),
+        "workloads": OptionalApi("kueue.x-k8s.io", "workloads", workload_holdings),
+    }
+    if any(pool.claims_gpus for pool in config.pools):
+        apis["slices"] = OptionalApi("resource.k8s.io", "resourceslices", slice_holdings)
+    return apis
+
+
+def with_holdings(config: Config, node: Node, holdings: Sequence[Holding]) -> Node:
+    """The node with its tenants, and short of GPUs if its pool claims more than DRA lists."""
+    if config.pool(node.pool).claims_gpus and node.obstacle not in ("not_ready", "shared_gpus"):
+        listed = sum(each.listed for each in holdings)
+        if listed < node.gpus:
+            detail = f"The ResourceSlices of `gpuClaimDrivers` list {listed} of {node.gpus} GPUs."
+            node = replace(node, gpus=listed, obstacle="gpus_missing", obstacle_detail=detail)
+    return with_tenants(node, holdings)
 
 
 def with_tenants(node: Node, holdings: Iterable[Holding]) -> Node:
@@ -120,11 +151,10 @@ def with_tenants(node: Node, holdings: Iterable[Holding]) -> Node:
     if not held:
         return node
     bound = [each for each in held if not each.nominated]
-    gangs = {each.gang for each in bound}
     node = replace(
         node,
         gpus_allocated=min(node.gpus, sum(each.gpus for each in bound)),
-        gang=gangs.pop() if len(gangs) == 1 else "",
+        gang=min((each.gang for each in bound if each.gang), default=""),
         slurm=any(each.slurm for each in held),
         pinned=any(each.pinned for each in held),
     )

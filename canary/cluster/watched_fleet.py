@@ -10,7 +10,7 @@ from canary.cluster.api import Api, Json
 from canary.cluster.arrivals import read_arrival
 from canary.cluster.nodes import read_node
 from canary.cluster.paths import path_of
-from canary.cluster.tenants import LIVE_PODS, OPTIONAL_APIS, Holding, pod_holdings, with_tenants
+from canary.cluster.tenants import LIVE_PODS, Holding, optional_apis, pod_holdings, with_holdings
 from canary.cluster.watching import FIRST_LIST, STREAM_S, ListWatch
 from canary.config.site import Config
 from canary.errors import ClusterError
@@ -56,7 +56,7 @@ class WatchedFleet:
                 self._holdings_changed,
             ),
         }
-        for name, kind in OPTIONAL_APIS.items():
+        for name, kind in optional_apis(config).items():
             held_by = partial(self._held_by, kind.holdings)
             self._watches[name] = watch(
                 partial(kind.path, api), {}, held_by, self._holdings_changed
@@ -122,7 +122,8 @@ class WatchedFleet:
     def _refresh(self, name: str) -> None:
         seen = self._seen.get(name)
         if seen and seen.member:
-            self._members[name] = with_tenants(seen.member, self._holdings.get(name, ()))
+            holdings = self._holdings.get(name, ())
+            self._members[name] = with_holdings(self._config, seen.member, holdings)
         else:
             self._members.pop(name, None)
         self._view = None

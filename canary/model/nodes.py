@@ -56,7 +56,7 @@ class Node:
     provider_id: str = ""  # the cloud's name for it
     upgrading: str = ""  # "gpu" or "nic", while an operator is replacing that driver
     awaits_uncordon: bool = False  # an operator is done with it, and the uncordon gate is on
-    gang: str = ""  # the same on the nodes of one job; empty unless one such job has this node
+    gang: str = ""  # the same on the nodes of one job; of several jobs on this node, any one
     slurm: bool = False  # its tenant is a Slurm worker, which never leaves
     pinned: bool = False  # Kueue has assigned it to a workload, which a new taint could evict
 

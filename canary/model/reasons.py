@@ -56,7 +56,8 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
         "hca_missing": ("NCCL did not find an HCA that it should have.",
                         "Check that the port is active, the RDMA resource, and the rail's `hca`."),
         "gpu_direct_off": ("Data crossed the network without GPUDirect RDMA.",
-                           "Check the rail's `gpu`, and nvidia-peermem or DMA-BUF on the node."),
+                           "Check the rail's `gpu`, and nvidia-peermem or DMA-BUF on the node. "
+                           "A VM needs a mounted NCCL_TOPO_FILE, and Grace NCCL_NET_GDR_C2C=1."),
         "gpu_registration": ("The NIC could not register GPU memory, and memlock is not the cause.",
                              "Check nvidia-peermem or DMA-BUF on the node."),
         "hca_unused": ("NCCL found a NIC, and sent nothing over it.",
@@ -154,7 +155,7 @@ _BY_WEIGHT: dict[Weight, dict[str, tuple[str, str]]] = {
         "shared_gpus": ("The node's GPUs are time-sliced, under MPS or split by MIG.",
                         "Leave the node out of the pool; only whole GPUs can be measured."),
         "gpus_missing": ("The node offers fewer GPUs than its pool should have.",
-                         "Check the device plugin, and nvidia-smi on the node."),
+                         "Check the device plugin or DRA driver, and nvidia-smi on the node."),
         "rdma_missing": ("The node lacks a resource that the pool's probes ask for.",
                          "Check the RDMA device plugin, and the pool's `resources`."),
         "tainted": ("The node has a taint that probes do not tolerate.",

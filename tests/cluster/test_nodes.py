@@ -5,6 +5,8 @@ from canary.cluster.tenants import (
     Holding,
     claim_holdings,
     pod_holdings,
+    slice_holdings,
+    with_holdings,
     with_tenants,
     workload_holdings,
 )
@@ -156,7 +158,8 @@ def test_a_tenant_does_not_hide_a_missing_gpu():
     ],
 )
 def test_only_an_allocated_claim_on_gpus_holds_a_node(status, holdings):
-    assert claim_holdings(CONFIG, {"status": status}) == holdings
+    claim = {"metadata": {"namespace": "tenants"}, "status": status}
+    assert claim_holdings(CONFIG, claim) == holdings
 
 
 @pytest.mark.parametrize("operator", ["gpu", "ofed"])
@@ -238,3 +241,30 @@ def test_a_node_that_kueue_has_assigned_is_busy_and_pinned_until_the_workload_en
     assert (read.obstacle, read.pinned, read.gpus_allocated) == ("busy", True, 0)
     workload["status"]["conditions"] = [{"type": "Finished", "status": "True"}]
     assert workload_holdings(CONFIG, workload) == ()
+
+
+GPU = {"attributes": {"type": {"string": "gpu"}}}
+
+
+@pytest.mark.parametrize(
+    ("driver", "last", "gpus"),
+    [
+        ("gpu.nvidia.com", [GPU], 8),
+        ("gpu.nvidia.com", [], 7),
+        ("gpu.nvidia.com", [GPU | {"taints": [taint("xid")]}], 7),
+        ("gpu.nvidia.com", [{"attributes": {"type": {"string": "mig"}}}], 7),
+        ("dra.net", [GPU], 0),
+    ],
+)
+def test_claimed_gpus_are_counted_in_the_slices(driver, last, gpus):
+    config = with_pool(claims={"gpus": {"deviceClass": "gpu.nvidia.com", "count": 8}})
+    published = {"spec": {"driver": driver, "nodeName": "n1", "devices": [GPU] * 7 + last}}
+    read = with_holdings(config, node(config, gpus=0), slice_holdings(config, published))
+    assert (read.gpus, read.obstacle) == (gpus, None if gpus == 8 else "gpus_missing")
+
+
+def test_a_gang_is_known_by_a_pod_with_claims_and_beside_another_tenant():
+    pod = tenant_pod("n1", 0, labels={"pod-group-name": "a"}, resourceClaims=[{"name": "gpus"}])
+    (member,) = pod_holdings(CONFIG, pod)
+    read = with_tenants(node(), [member, Holding("n1", 8)])
+    assert member.gang and (read.gang, read.gpus_allocated) == (member.gang, 8)

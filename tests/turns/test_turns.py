@@ -182,7 +182,7 @@ def test_a_partly_used_node_is_not_held_and_one_that_empties_slowly_is_given_up(
     sim.run()
     assert sim.held() == {"n1", "n2", "n3"}
 
-    sim.occupy("n1", gpus=6)
+    sim.change("n1", gpus_allocated=6, gang="")
     sim.run(180, step_s=30)
     assert (sim.held(), sim.status().turns[0].gpu_seconds) == ({"n2", "n3"}, 8 * 30)
     sim.occupy("n1")
@@ -240,6 +240,18 @@ def test_a_pod_that_restarts_within_its_gang_gets_its_node_back_untested(full):
     sim.vacate("n0")
     sim.run(60)
     assert (sim.waits, sim.requests()) == ({"n0": 20}, [])
+
+
+@pytest.mark.parametrize("left", [{}, {"gang": ""}], ids=["its gang", "another tenant"])
+def test_a_pod_that_restarts_on_part_of_a_node_gets_its_gpus_back_as_soon(full, left):
+    sim = full()
+    sim.occupy("n0", "n1")
+    sim.run()
+    sim.change("n0", gpus_allocated=7, **left)
+    sim.run(20)
+    assert "n0" in sim.held()
+    sim.run()
+    assert sim.held() == {"n1", "n2", "n3"}
 
 
 def test_a_new_node_gets_a_partner_at_the_next_hand_over_and_not_from_maintenance(full):

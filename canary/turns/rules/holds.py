@@ -197,12 +197,16 @@ class _Chooser:
         gang = node.gang if state == "busy" else last.gang if last else ""
         if last is None or last.state != state:
             return Hold(state, self._now, gang, free_gpus)
+        gang = gang or last.gang  # Its pod may leave before its claim, or another tenant.
         if (last.gang, last.free_gpus) == (gang, free_gpus):
             return last
         return replace(last, gang=gang, free_gpus=free_gpus)
 
     def _has_waited_out(self, node: Node, hold: Hold) -> bool:
-        """True once it has cost as much as a whole node's wait for a partner."""
+        """True once it has cost a whole node's wait for a partner, or may be stalling a gang."""
+        stalling = hold.gang in self._cell.gangs and hold.free_gpus > 0
+        if stalling and hold.wasted >= hold.free_gpus * _GANG_ENDS_WITHIN.total_seconds():
+            return True
         whole = self._config.pool(node.pool).gpus
         return hold.wasted >= whole * self._access.partner_wait.total_seconds()
 
