@@ -13,13 +13,12 @@ import numpy as np
 from scipy.stats import binomtest
 
 from canary.model.drift import DriftKind, Extent
-from canary.model.runs import RAIL
-from canary.probes.kinds import KINDS
+from canary.model.runs import FABRIC, NVLINK, RAIL
 from tests.support.histories import KEYS, Sweeps
 
 
 def sweeps(seed, nights, gaps, keep=()):
-    made = Sweeps(seed, nights=nights, probes=tuple(KINDS))
+    made = Sweeps(seed, nights=nights, probes=(NVLINK, RAIL, FABRIC))
     missing = made.random.random(nights) < gaps
     missing[[*range(5), *keep]] = False
     made.measured[missing] = False

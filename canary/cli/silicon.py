@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -82,7 +83,7 @@ def quarantine(
             say("Run the command again when they may go.")
         else:
             say(f"It is drained. Pods evicted: {len(drained.evicted)}.")
-        say(f"After the repair, run `canary gate node {node} --uncordon`.")
+        say(f"After the repair, run `canary gate node {quote(node)} --uncordon`.")
 
     session.report(done, show)
     return Exit.FAIL if drained and drained.remaining else Exit.PASS

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from shlex import quote
 
 from canary.drift.gate import open_drifts
 from canary.gates.rules.cell import Audit, audit_cell, gap_objection, weigh_findings
@@ -120,7 +121,7 @@ def _from_the_store(cell: str, seen: CellSurvey) -> Audit:
             evidence = seen.examiner.evidence(target, None)
             if evidence.gap == FAILED and evidence.measurement:
                 audit.reasons.append(
-                    gap_objection(evidence, f"Run `canary gate cell {cell} --run`.")
+                    gap_objection(evidence, f"Run `canary gate cell {quote(cell)} --run`.")
                 )
                 audit.evidence.add(evidence.measurement.run.id)
     return audit

@@ -1,6 +1,7 @@
 """The node gate for someone who only reads: its last decision, as far as that still holds."""
 
 from dataclasses import replace
+from shlex import quote
 
 from canary.clock import rfc3339
 from canary.findings.rules.waiving import waiver_of
@@ -38,7 +39,7 @@ def last_node_decision(site: Site, node: Node) -> Decision:
         lapses.append(("stale", f"The decision of {rfc3339(last.at)} is too old."))
     if changes := {subjects.change(c) or subjects.later_signal(c) or "" for c in claims} - {""}:
         lapses.append(("node_changed", f"It was tested before {' and '.join(sorted(changes))}."))
-    again = f"Run `canary gate node {node.name}`."
+    again = f"Run `canary gate node {quote(node.name)}`."
     since = [
         Objection(code, f"{node.name}: {said}", again, node=node.name) for code, said in lapses
     ]

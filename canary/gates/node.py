@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from shlex import quote
 
 from canary.config.site import Config
 from canary.findings.rules.measurements import partners_in
@@ -40,7 +41,7 @@ def targets_for_return(config: Config, node: Node) -> tuple[Target, ...]:
 def lacking_proof(found: Iterable[Evidence]) -> list[Objection]:
     return fold_blindness(
         [
-            gap_objection(each, f"Run `canary gate node {each.target.node}`.")
+            gap_objection(each, f"Run `canary gate node {quote(each.target.node)}`.")
             for each in found
             if each.gap
         ]
@@ -65,7 +66,7 @@ def changed_objection(name: str, what: Sequence[str]) -> Objection:
     return Objection(
         "node_changed",
         f"{name} changed while it was tested: {' and '.join(what)}.",
-        f"Run `canary gate node {name}` again.",
+        f"Run `canary gate node {quote(name)}` again.",
         node=name,
     )
 

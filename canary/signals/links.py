@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from shlex import quote
 
 from canary import service_log
 from canary.errors import TelemetryError
@@ -105,7 +106,8 @@ class LinkSource(EvidenceSource):
             sign.rail,
             f"Rail {sign.rail} of {node.name} came up at {sign.value:g} Gb/s; "
             f"its fabric has {pool.port_gbps}.",
-            f"Reseat or replace its cable and optics, then run `canary gate node {node.name}`.",
+            "Reseat or replace its cable and optics, then "
+            f"run `canary gate node {quote(node.name)}`.",
             now,
             node.name,
             ("a cable or transceiver that has lost lanes", "a switch port set to a lower speed"),

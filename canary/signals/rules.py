@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from shlex import quote
 
 from canary.clock import rfc3339
 from canary.config.base import format_duration
@@ -118,7 +119,8 @@ def port_finding(port: FlappedPort, cell: str, settings: Flaps, now: datetime) -
         (port.node,),
         port.rail,
         summary,
-        f"Reseat or replace its cable and transceiver, then run `canary gate node {port.node}`.",
+        "Reseat or replace its cable and transceiver, then "
+        f"run `canary gate node {quote(port.node)}`.",
         now,
         port.node,
         ("a loose or damaged cable", "a failing transceiver or switch port"),

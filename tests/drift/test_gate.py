@@ -10,8 +10,7 @@ from canary.drift.gate import acknowledge, open_drifts
 from canary.errors import UsageError
 from canary.gates.cell import decide_cell
 from canary.model.baselines import BaselineState
-from canary.model.runs import Judgement, Verdict
-from canary.probes.kinds import KINDS
+from canary.model.runs import FABRIC, NVLINK, RAIL, Judgement, Verdict
 from canary.store import baselines, history
 from tests.support.histories import (
     START,
@@ -48,7 +47,7 @@ def story(site, *levels, cell=CELL):
 
 
 def test_columns_come_back_as_they_were_stored(site):
-    sweeps = Sweeps(nodes=8, rails=2, nights=4, probes=tuple(KINDS))
+    sweeps = Sweeps(nodes=8, rails=2, nights=4, probes=(NVLINK, RAIL, FABRIC))
     sweeps.upgrade("driver", "575, 'quoted'", 2, slice(3))
     sweeps.upgrade("nccl", "2.28", 3)
     made = sorted(sweeps.histories(), key=lambda each: each.key)

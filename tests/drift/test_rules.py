@@ -16,7 +16,6 @@ from canary.drift.rules.timeline import timeline
 from canary.model.drift import DriftKind, DriftState, Extent, Grouping
 from canary.model.history import TextColumn
 from canary.model.runs import FABRIC, NVLINK, RAIL
-from canary.probes.kinds import KINDS
 from tests.support.histories import START, Sweeps, baseline_of
 
 SEEDS = pytest.mark.parametrize("seed", range(2))
@@ -34,7 +33,10 @@ def decaying(sweeps, first, rate=0.001):
     ("nodes", "rails", "faulty"), [(128, 8, 3), (16, 8, 3), (16, 1, 1), (4, 8, 0)]
 )
 def test_flat_histories_have_no_finding(nodes, rails, faulty):
-    made = (Sweeps(seed, nodes, rails, faulty=faulty, probes=tuple(KINDS)) for seed in range(5))
+    made = (
+        Sweeps(seed, nodes, rails, faulty=faulty, probes=(NVLINK, RAIL, FABRIC))
+        for seed in range(5)
+    )
     assert [drift for sweeps in made for drift in sweeps.drifts()] == []
 
 
@@ -110,7 +112,7 @@ def test_a_rollout_is_cleared_of_a_loss_that_the_other_nodes_share():
 @SEEDS
 @pytest.mark.parametrize("nodes", [128, 8])
 def test_a_decaying_port_is_named_alone_with_the_day_it_will_cross_the_limit(seed, nodes):
-    sweeps = Sweeps(seed, nodes, faulty=0, probes=tuple(KINDS))
+    sweeps = Sweeps(seed, nodes, faulty=0, probes=(NVLINK, RAIL, FABRIC))
     sweeps.speed[:, 5, 2] = decaying(sweeps, 40)
     (drift,) = sweeps.drifts()
     assert (drift.kind, drift.nodes, drift.rail) == (DriftKind.TREND, ("n005",), "c")
@@ -159,7 +161,7 @@ def test_all_ports_of_a_node_or_of_a_leaf_are_one_finding(seed):
 
 @SEEDS
 def test_ports_that_break_in_a_small_cell_are_not_drift_of_the_cell(seed):
-    sweeps = Sweeps(seed, nodes=16, nights=60, faulty=0, probes=tuple(KINDS))
+    sweeps = Sweeps(seed, nodes=16, nights=60, faulty=0, probes=(NVLINK, RAIL, FABRIC))
     for node, night in ((1, 20), (6, 30), (11, 40)):
         sweeps.speed[night:, node, node % 8] = 0.8
     found = {(drift.extent, drift.nodes) for drift in sweeps.drifts()}

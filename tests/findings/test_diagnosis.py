@@ -1,11 +1,15 @@
 """From runs to findings, on a simulated cell."""
 
+from dataclasses import replace
 from itertools import combinations, cycle
 
 import pytest
 
 from benchmarks import localisation
 from benchmarks.modelled_cell import ModelledCell
+from canary.findings.rules.advice import describe
+from canary.findings.rules.faults import find_faults
+from canary.findings.rules.port_histories import PortHistories
 from canary.model.jobs import Assignment, Trigger
 from canary.model.runs import FABRIC, RAIL, Source, Target
 from canary.model.scope import BLAMING
@@ -282,3 +286,12 @@ def test_after_a_small_loss_of_the_whole_cell_a_port_is_set_against_its_peers(ow
     sweep = cell.sweep()
     assert sweep.conclusions["n005"].verdict == "fail"
     assert found(cell) == named
+
+
+def test_a_name_in_a_suggested_command_stays_text():
+    cell = ModelledCell(8, rails="a", congestion=0)
+    cell.ports["n003", "a"] = 0.5
+    cell.sweep(cell.request())
+    (fault,) = find_faults(PortHistories(cell.runs, [], cell.config), [], 1)
+    finding = describe(replace(fault, name="$(id)"), "c1", cell.now)
+    assert "`canary gate node '$(id)'`" in finding.next_step

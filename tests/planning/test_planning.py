@@ -48,7 +48,7 @@ def test_a_sweep_covers_every_node_port_and_group_once():
     sweep = cell.sweep(cell.request(probes=KINDS))
 
     assert sweep.verdicts() == {"pass": 16}
-    assert [len(jobs(sweep, probe)) for probe in KINDS] == [16, 8, 4]
+    assert [len(jobs(sweep, probe)) for probe in (NVLINK, RAIL, FABRIC)] == [16, 8, 4]
     assert all(job.rails == ("a", "b", "c", "d") for job in jobs(sweep, RAIL))
     for job in (*jobs(sweep, RAIL), *jobs(sweep, FABRIC)):
         assert len({cell.nodes[name].leaf for name in job.nodes}) == len(job.nodes)

@@ -7,6 +7,7 @@ import re
 import shlex
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,6 @@ from canary.launch.simulator.hardware import SimulatedHardware
 from tests.install.test_doctor import Machine
 from tests.support import kubelet
 from tests.support.framing import framed_log
-from tests.support.objects import SITE
 from tests.support.scheduling import TWO_RAILS
 from tests.support.serving import NO_NIGHTS, Scheduler
 
@@ -62,17 +62,15 @@ def get_started(operator):
     cluster = operator.cluster
     cluster.add_nodes(*NODES[:3], leaf="l1")
     cluster.add_nodes(*NODES[3:], leaf="l2")
-    draft = operator.types("init", "pools[0].rails")
-    draft = re.sub(r"FILL-IN/nccl-tests\S+", SITE["image"], draft)
-    draft = re.sub(r"FILL-IN/nccl-canary\S+", SITE["schedulerImage"], draft)
-    cluster.config_path.write_text(draft.replace("FILL-IN-", "mlx5_"))
+    draft = operator.types("init", "rails: auto")
+    cluster.config_path.write_text(draft.replace("FILL-IN", "1" * 64))
     manifests = operator.types("manifests")
     cluster.plane.kubectl("apply", "--dry-run=server", "-f", "-", stdin=manifests)
 
     machine = cluster.kubelet.hardware = Machine(cluster.folder / "machine")
     cluster.configure(pool=TWO_RAILS | machine.programs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kubelet, "framed_log", lambda *args: framed_log(*args, memlock="unlimited"))
+        patch.setattr(kubelet, "framed_log", partial(framed_log, memlock="unlimited"))
         operator.types("doctor", "can open all 2 HCAs")
     cluster.kubelet.hardware = cluster.hardware = SimulatedHardware(noise=0.001)
     operator.configure()

@@ -22,8 +22,8 @@ from canary.gates.scheduler_state import pause
 from canary.model.baselines import BaselineState
 from canary.model.findings import Event, EventKind, Finding, Kind, Origin
 from canary.model.nodes import Node
+from canary.model.runs import FABRIC, NVLINK, RAIL
 from canary.model.sight import FLAPS, Sight
-from canary.probes.kinds import KINDS
 from canary.report.file import write_report
 from canary.report.formats import moment
 from canary.site import Site
@@ -47,8 +47,10 @@ expect.set_options(timeout=120_000)
 def world(tmp_path_factory):
     """A good cell, and one where every name and reason is hostile and much is wrong."""
     folder = tmp_path_factory.mktemp("report")
-    good = Sweeps(1, 8, 8, NIGHTS, faulty=0, probes=tuple(KINDS), cell="good")
-    bad = Sweeps(2, 8, 8, NIGHTS, faulty=0, probes=tuple(KINDS), cell=HOSTILE, prefix=HOSTILE)
+    good = Sweeps(1, 8, 8, NIGHTS, faulty=0, probes=(NVLINK, RAIL, FABRIC), cell="good")
+    bad = Sweeps(
+        2, 8, 8, NIGHTS, faulty=0, probes=(NVLINK, RAIL, FABRIC), cell=HOSTILE, prefix=HOSTILE
+    )
     bad.speed[7:] *= 0.98
     bad.upgrade("driver", HOSTILE, 7)
     histories = [*good.histories(), *bad.histories()]

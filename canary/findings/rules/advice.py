@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from shlex import quote
 from statistics import median
 
 from canary.findings.rules.faults import INTERMITTENT, Fault
@@ -147,16 +148,16 @@ def _likely_causes(fault: Fault, cause: str) -> tuple[str, ...]:
 
 
 def _next_step(fault: Fault, cause: str) -> str:
-    rail = f" --rail {fault.rail}" if fault.rail else ""
+    rail = f" --rail {quote(fault.rail)}" if fault.rail else ""
     if fault.kind in BLAMING:
         check = "Check the port's rate, width and error counters, then reseat or swap its cable."
         if cause not in (SLOW, INTERMITTENT) and "canary run" not in REASONS[cause].remedy:
             check = REASONS[cause].remedy
         elif fault.kind is Kind.NODE:
             check = _kinds(fault)[0].check
-        return f"{check} After the repair, run `canary gate node {fault.name}`."
+        return f"{check} After the repair, run `canary gate node {quote(fault.name)}`."
     if fault.kind is Kind.PATH:
-        nodes = "".join(f" --node {node}" for node in fault.nodes)
+        nodes = "".join(f" --node {quote(node)}" for node in fault.nodes)
         return f"Trace the route and check its links' counters, then run `canary run{nodes}{rail}`."
     if _never_worked(fault):
         return "Every node of a new pool fails alike, so check the set-up with `canary doctor`."

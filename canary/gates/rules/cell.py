@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from shlex import quote
 
 from canary.clock import rfc3339
 from canary.config.pools import Pool
@@ -94,7 +95,9 @@ def audit_cell(
             if sound:
                 passes.append(each)
             elif not against:
-                audit.reasons.append(gap_objection(each, f"Run `canary gate cell {cell} --run`."))
+                audit.reasons.append(
+                    gap_objection(each, f"Run `canary gate cell {quote(cell)} --run`.")
+                )
             if (not sound and each.gap != UNWATCHED) or (
                 retest and not in_groups(each.target.probe)
             ):
@@ -191,7 +194,7 @@ def _stray_objection(name: str) -> Objection:
     return Objection(
         "labels_lost",
         f"{name} was in the cell, but its labels no longer put it there, so it cannot be proven.",
-        f"Restore its pool's and its cell's labels, delete it, or `canary waive --node {name}`.",
+        f"Restore its labels, delete it, or run `canary waive --node {quote(name)}`.",
         node=name,
     )
 

@@ -125,7 +125,9 @@ def blame_throttling(finding: Finding, throttled_by_run: Sequence[Sequence[Gpu]]
         return finding
     newest = {gpu.uuid: gpu for gpus in ours for gpu in gpus}
     commonest = Counter(gpu.uuid for gpus in ours for gpu in gpus).most_common(3)
-    retest = f"canary gate node {finding.nodes[0]}" if finding.kind in BLAMING else "canary run"
+    retest = (
+        f"canary gate node {quote(finding.nodes[0])}" if finding.kind in BLAMING else "canary run"
+    )
     return replace(
         finding,
         likely_causes=tuple(likely_cause(newest[uuid]) for uuid, _ in commonest),
