@@ -1,4 +1,4 @@
-"""Both gates and acting on nodes, through the installed command on the real control plane."""
+"""Both gates and acting on nodes, through the command on the real control plane."""
 
 import json
 from base64 import b64encode

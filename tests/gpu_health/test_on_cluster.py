@@ -43,10 +43,14 @@ class Exporter:
         self._prometheus.wait_for(f"page_mark == {mark}")
 
 
-@pytest.fixture(scope="module")
-def exporter():
+def _exporter():
     with metrics_page() as served, prometheus_server([served.address], interval="1s") as server:
         yield Exporter(served, server)
+
+
+exporter = pytest.fixture(_exporter, scope="module", name="exporter")
+# Every node here has one address, so a gate would take an earlier test's XID for its own node's.
+own_exporter = pytest.fixture(_exporter, name="own_exporter")
 
 
 @pytest.fixture
@@ -139,8 +143,9 @@ def test_from_an_xid_to_quarantine_and_back_and_a_second_xid_advises_an_rma(
 
 
 def test_a_fault_that_is_no_xid_closes_the_cell_until_the_node_gate_sees_it_gone(
-    cluster, exporter, canary
+    cluster, own_exporter, canary
 ):
+    exporter = own_exporter
     configure(cluster, exporter)
     cluster.add_nodes("e1", "e2")
     exporter.show(node_cards("e1", {3: {"ECC_DBE_VOL_TOTAL": 1}}), node_cards("e2"))

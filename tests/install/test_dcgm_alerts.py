@@ -34,6 +34,7 @@ def test_the_counter_list_switches_on_exactly_what_is_read():
     lines = (FOLDER / "counters.csv").read_text().splitlines()
     rows = list(csv.reader(line for line in lines if line and not line.startswith("#")))
     read = {*gpu_health.METRICS, *gpu_use.METRICS, *re.findall(r"DCGM_\w+", RULES)}
+    read |= {"DCGM_FI_DEV_PCIE_LINK_WIDTH", "DCGM_FI_DEV_PCIE_MAX_LINK_WIDTH"}  # for `links`
     refused_by_some = {*gpu_health.CLOCK_EVENTS, *OLD_NAMES, "DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS"}
     refused_by_some.add("DCGM_EXP_GPU_HEALTH_STATUS")
     assert {len(row) for row in rows} == {3}  # the exporter refuses to start on any other

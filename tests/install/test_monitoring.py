@@ -33,7 +33,7 @@ def test_every_metric_and_label_that_they_name_is_exported_and_every_panel_has_d
     with prometheus_server([scheduler.address]) as prometheus:
         prometheus.wait_for("count_over_time(nccl_canary_findings[1m]) > 1")
         for query in (*panels, *rules, *variables):
-            labels = set()
+            labels = {"key"} if "kube_node_spec_taint" in query else set()  # kube-state-metrics'
             for name in re.findall(r"nccl_canary_\w+", query):
                 exported = prometheus.series(f"{name} >= bool 0")  # The client drops +Inf.
                 assert exported, f"{name} is not exported"

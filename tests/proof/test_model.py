@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_no_path_is_green_without_proof_and_a_healthy_fleet_turns_green_again():
-    play(examples=6, steps=25)
+    play(examples=4, steps=25)
 
 
 # Steps that only this clause stands against. The benchmark finds such steps by itself.

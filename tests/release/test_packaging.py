@@ -59,6 +59,21 @@ def test_the_installed_command_works_anywhere(source, tmp_path):
     assert where.startswith(str(packages))
 
     real_store = tmp_path / "real.db"
+    (elsewhere / "n1.log").write_text(outside_log("n1"))
+    if source is built_wheel:  # The demo is long, and both sources install the same files.
+        check_the_demo(canary, elsewhere, real_store)
+    ingested = run(
+        canary, "ingest", "n1.log", "--json", "--db", f"sqlite:///{real_store}", cwd=elsewhere
+    )
+    assert json.loads(ingested)["runs"][0]["floor"] > 400
+    manifests = run(canary, "manifests", "--config", ROOT / "examples/canary.yaml", cwd=elsewhere)
+    assert "kind: Deployment" in manifests
+    assert "sshd" in run(
+        canary, "run", "--dry-run", "--config", ROOT / "examples/canary.yaml", cwd=elsewhere
+    )
+
+
+def check_the_demo(canary, elsewhere, real_store):
     demo = json.loads(
         run(canary, "demo", "--json", cwd=elsewhere, CANARY_DB=f"sqlite:///{real_store}")
     )
@@ -70,14 +85,3 @@ def test_the_installed_command_works_anywhere(source, tmp_path):
     decisions = [decision["decision"] for decision in demo["decisions"]]
     assert decisions == ["unknown", "open", "closed", "open", "closed", "open"]
     assert "SIMULATED" in (elsewhere / "canary-demo.html").read_text()
-
-    (elsewhere / "n1.log").write_text(outside_log("n1"))
-    ingested = run(
-        canary, "ingest", "n1.log", "--json", "--db", f"sqlite:///{real_store}", cwd=elsewhere
-    )
-    assert json.loads(ingested)["runs"][0]["floor"] > 400
-    manifests = run(canary, "manifests", "--config", ROOT / "examples/canary.yaml", cwd=elsewhere)
-    assert "kind: Deployment" in manifests
-    assert "sshd" in run(
-        canary, "run", "--dry-run", "--config", ROOT / "examples/canary.yaml", cwd=elsewhere
-    )

@@ -144,10 +144,9 @@ def test_departed_nodes_cost_a_gate_nothing_and_are_still_counted(cli, make_site
 
 def test_without_a_cluster_a_node_that_was_not_measured_lately_is_stale(cell):
     cell.wait(days=300)
+    cell.change(0, cell="c2")
+    cell.remember()
     del cell.cluster.members[0]
-    remember_cells(
-        cell.site, SimulatedControl(cell.cluster, cell.site.config), cell.cluster.nodes()
-    )
     cell.probe()
     [coverage] = status(cell.site).cells
     assert (coverage.covered, coverage.stale) == (7, 1)

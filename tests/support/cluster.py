@@ -1,15 +1,18 @@
 """One test's view of the shared control plane: its nodes, its configuration, and the command."""
 
+import io
 import json
 import os
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import yaml
 
+from canary.cli.main import execute
 from canary.cluster.errors import ConflictError
 from canary.cluster.identity import STORE_CONFIG_MAP
 from canary.cluster.paths import path_of
@@ -157,7 +160,18 @@ class Cluster:
         return self._commands[-1]
 
     def canary(self, *arguments, **variables):
-        return self.start(*arguments, **variables).wait()
+        """Runs a command in this process, which spares it the imports. `start` runs a real one."""
+        out, err = io.StringIO(), io.StringIO()
+        with (
+            patch.dict(os.environ, self.environment(**variables), clear=True),
+            chdir(self.folder),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            code = execute([str(argument) for argument in arguments])
+        print(f"canary exited {code}\n{out.getvalue()}{err.getvalue()}")  # shown on failure
+        assert "Traceback" not in err.getvalue()
+        return Result(code, out.getvalue(), err.getvalue())
 
     def probes(self, kind="Job"):
         return list(self.api.items(path_of(kind, namespace=NAMESPACE), labelSelector=JOB_LABEL))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.cluster import Cluster, Result
+from tests.support.cluster import Cluster
 from tests.support.controlplane import control_plane
 from tests.support.installation import Installation
 from tests.support.kubelet import PlayedKubelet
@@ -33,15 +33,5 @@ def cluster(installation, kubelet, tmp_path):
 
 
 @pytest.fixture
-def canary(cluster, cli, monkeypatch):
-    """As `cluster.canary`, but in this process, which saves a second or two of start-up."""
-
-    def run(*arguments, **variables):
-        with monkeypatch.context() as patch:
-            environment = cluster.environment(**variables)
-            for name in ("KUBECONFIG", "CANARY_CONFIG", "COLUMNS"):
-                patch.setenv(name, environment[name])
-            answer = cli(*arguments, db=environment["CANARY_DB"])
-        return Result(answer.code, answer.out, answer.err)
-
-    return run
+def canary(cluster):
+    return cluster.canary
