@@ -155,6 +155,7 @@ def test_ctrl_c(pairs):
     pairs.expect("interrupted")
 
 
+@pytest.mark.long
 def test_an_api_server_that_goes_away(pairs, cluster):
     cluster.configure(timeouts={"api": "1s"})
     pairs.start_and_hold()

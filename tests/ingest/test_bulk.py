@@ -53,6 +53,7 @@ def test_runs_keep_their_order_across_batches_and_a_repeat_is_known(logs, tmp_pa
     assert (again["id"], again["new"]) == (new[607]["id"], False)
 
 
+@pytest.mark.long
 def test_after_ctrl_c_the_same_command_finishes_the_job(cli, sqlite_url, logs):
     def as_from_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)

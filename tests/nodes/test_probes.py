@@ -3,6 +3,8 @@
 import json
 import resource
 
+import pytest
+
 from tests.nodes.operating import HCAS, PROBE_PODS, tenant
 from tests.support.servers import wait_for
 
@@ -57,6 +59,7 @@ def test_fabric_runs_a_rank_on_every_gpu_of_three_nodes(operator):
     assert (run["topology"], run["proven"]) == ("3x8-ib400", True)
 
 
+@pytest.mark.long
 def test_a_hung_rail_leaves_the_other_seven_reported(operator):
     faults = {"STAND_IN_HANG": HCAS["b"], "STAND_IN_SLOW": HCAS["g"], "STAND_IN_ERROR": HCAS["h"]}
     operator.configure(pool={"env": faults}, timeouts={"measure": "20s"})

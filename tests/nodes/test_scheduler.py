@@ -84,6 +84,7 @@ def test_a_run_reaches_the_sqlite_store_by_the_line_that_its_refusal_prints(
     assert [kept["id"] for kept in runs_in_pod(cluster)] == [run["id"]]
 
 
+@pytest.mark.long
 def test_two_replicas_on_postgresql_test_a_joining_node_once_and_share_the_store(
     operator, cluster, deploy
 ):

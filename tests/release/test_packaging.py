@@ -42,7 +42,7 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
+@pytest.mark.parametrize("source", [built_wheel, pytest.param(git_url, marks=pytest.mark.long)])
 @pytest.mark.servers
 @pytest.mark.slow
 def test_the_installed_command_works_anywhere(source, tmp_path):

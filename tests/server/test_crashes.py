@@ -60,6 +60,7 @@ def assert_each_was_served_once(cluster, scheduler, names):
     assert all(measured[frozenset([name]), ""] == 1 for name in names)
 
 
+@pytest.mark.long
 def test_sigkill_at_random_points_loses_and_repeats_nothing(cluster):
     prepare(cluster)
     chance, names, interrupted = random.Random(SEED), [], Counter()
@@ -86,6 +87,7 @@ def test_sigkill_at_random_points_loses_and_repeats_nothing(cluster):
     assert_each_was_served_once(cluster, Scheduler(cluster), names)
 
 
+@pytest.mark.long
 def test_replicas_on_postgresql_bear_a_frozen_one_and_a_restart_of_the_database(cluster):
     with postgres_server() as postgres:
         cluster.db = postgres.new_database()

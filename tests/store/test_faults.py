@@ -37,6 +37,7 @@ def stored(cli, url):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_eight_commands_can_make_and_write_one_store_at_once(cli, db_url, logs):
     common = logs(3, "common")
     commands = [
