@@ -10,6 +10,8 @@ from canary.errors import StoreError
 from canary.store.database import open_store
 from tests.support.tables import Log
 
+pytestmark = pytest.mark.slow
+
 APPROVAL = ("--by", "fabric-team", "--reason", "acceptance")
 
 

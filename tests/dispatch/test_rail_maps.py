@@ -16,6 +16,8 @@ from tests.support.cell import TWO_RAILS, Cell
 from tests.support.hosts import Host, output_on_hosts, plain_host
 from tests.support.prometheus import prometheus_server
 
+pytestmark = pytest.mark.slow
+
 DGX = plain_host([f"mlx5_{n}" for n in (0, 1, 2, 3, 4, 5, 10, 11)])
 OTHER = plain_host([f"ibp{n}" for n in range(8)])
 AUTO = TWO_RAILS | {"rails": {"a": {"hca": "auto", "gpu": 0}, "b": {"hca": "auto", "gpu": 1}}}

@@ -22,6 +22,8 @@ from tests.support.histories import (
     save_details,
 )
 
+pytestmark = pytest.mark.slow
+
 CELL = "cell-7"
 
 

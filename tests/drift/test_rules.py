@@ -18,6 +18,8 @@ from canary.model.history import TextColumn
 from canary.model.runs import FABRIC, NVLINK, RAIL
 from tests.support.histories import START, Sweeps, baseline_of
 
+pytestmark = pytest.mark.slow
+
 SEEDS = pytest.mark.parametrize("seed", range(2))
 
 

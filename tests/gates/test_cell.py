@@ -16,6 +16,8 @@ from canary.operations.status import status
 from canary.store import events, findings
 from tests.support.cell import Cell
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def make_cell(make_site, sqlite_url):

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FAILING_PAIRS = [(2, 8), (3, 8), (5, 16), (7, 16), (8, 9)]
 
 

@@ -15,6 +15,8 @@ from canary.probes.jobs import build_job
 from tests.support.dcgm import card, node_cards, page, uuid_of
 from tests.support.objects import SITE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def save(tmp_path, clock):

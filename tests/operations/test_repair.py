@@ -33,6 +33,8 @@ from canary.turns.stored import save_standings
 from tests.support.cell import Cell
 from tests.support.prometheus import prometheus_server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(tmp_path):

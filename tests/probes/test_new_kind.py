@@ -7,6 +7,8 @@ import pytest
 from canary.probes.kinds import KINDS
 from tests.support.cell import Cell
 
+pytestmark = pytest.mark.slow
+
 # For each shape, a shipped kind to vary, and the part of node n2 to slow down.
 LIKE = {"nvlink": "", "rail": "mlx5_1", "fabric": "mlx5_1"}
 

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+
 from canary.launch.simulator.hardware import SimulatedHardware
 from canary.model.runs import Verdict
 from tests.support.cell import TWO_RAILS, Cell
+
+pytestmark = pytest.mark.slow
 
 POOL = TWO_RAILS | {"sku": "gb200", "gpus": 4, "computeDomain": True}
 

@@ -10,6 +10,8 @@ from canary.probes.rail_maps import NodeRails, read_survey, survey_variables
 from tests.support.hosts import Host, plain_host
 from tests.support.objects import POOL
 
+pytestmark = pytest.mark.slow
+
 TIES = ["0000:1a:00.0", "mlx5_12"]
 SETTINGS = {
     "dgx-h100": {},

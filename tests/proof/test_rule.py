@@ -28,6 +28,8 @@ from tests.proof.model import SkewedClock
 from tests.support.cell import TWO_RAILS, Cell
 from tests.support.scheduling import open_findings
 
+pytestmark = pytest.mark.slow
+
 RAILS = TWO_RAILS["rails"]
 LEAF = ("n0", "n1", "n2", "n3")
 

@@ -1,5 +1,9 @@
+import pytest
+
 import canary
 from tests.support.simulated import outside_log
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_api_is_a_short_list_of_names_that_exist():

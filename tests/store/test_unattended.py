@@ -22,6 +22,8 @@ from canary.triggers.retention import prune, prune_if_due
 from tests.support.cell import Cell
 from tests.support.tables import Log
 
+pytestmark = pytest.mark.slow
+
 DAY = timedelta(days=1)
 
 

@@ -28,6 +28,8 @@ from canary.turns.taints import release
 from canary.turns.taking import Turns
 from tests.support.scheduling import SimulatedSite
 
+pytestmark = pytest.mark.slow
+
 STARTUP = "example.com/untested"
 STEP_S = 5
 

@@ -3,7 +3,11 @@
 import json
 import re
 
+import pytest
+
 import canary
+
+pytestmark = pytest.mark.slow
 
 # Slow, broken or cut for real, by their sources' word.
 SICK = re.compile(
